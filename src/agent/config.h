@@ -1,0 +1,76 @@
+// The resolved configuration: flags, then the environment, then the INI file, then defaults.
+// agent/options.c has the one table of options that fills it in.
+#pragma once
+
+#include "base/error.h"
+#include "base/list.h"
+#include "collectors/settings.h"
+#include "discovery/selector.h"
+#include "exporters/settings.h"
+#include "profile/labels.h"
+
+enum command {
+	COMMAND_RUN,
+	COMMAND_CONVERT,
+	COMMAND_PUSH,
+	COMMAND_STATUS,
+	COMMAND_CHECK,
+	N_COMMANDS
+};
+
+/** What to profile and how, with everything inherited already filled in. */
+struct rule {
+	char *name; // of the [target NAME] section; NULL in the general rule
+	struct selector selector;
+	char *service; // NULL: derive it from each process
+	struct labels labels;
+	struct collector_settings settings;
+};
+
+/** Strings are NULL when not set. */
+struct config {
+	char *path; // the INI file that was read
+
+	// The [target] sections in order, then the general rule, which is always there. The first
+	// whose selector matches wins.
+	struct rule *rules;
+	size_t n_rules;
+	struct pattern_list exclude;
+	struct string_list command; // after "--"; profiled under the general rule
+
+	int64_t interval_ns;
+	int64_t duration_ns; // 0: no end
+	int64_t discovery_interval_ns;
+	int64_t flush_timeout_ns; // how long a stop waits for the last windows to be delivered
+	char *state_dir;
+	int log_level; // enum log_level
+
+	struct pyroscope_settings pyroscope;
+	struct folder_settings folder;
+	int format; // enum profile_format
+
+	// For convert, push and status.
+	struct string_list files;
+	char *output_file;
+	int type; // enum profile_type, or -1 when not given
+	bool json;
+};
+
+/** Where a configuration comes from. It is kept, so that a reload can read it all again. */
+struct config_source {
+	enum command command;
+	int argc; // the words after the command's name
+	char **argv;
+	char **envp;
+};
+
+/** A mistake in the settings is -EINVAL, and the message says where it is. */
+int config_load(const struct config_source *source, struct config **ret, struct error *err)
+	MUST_CHECK;
+void config_destroy(struct config *config);
+DEFINE_CLEANUP(struct config *, config_destroy)
+
+static inline const struct rule *config_general_rule(const struct config *config)
+{
+	return &config->rules[config->n_rules - 1];
+}

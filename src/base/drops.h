@@ -1,0 +1,26 @@
+// Everything that the agent loses is counted here, by cause. Safe from any thread.
+#pragma once
+
+#include <stdint.h>
+
+// The names appear in `stoker status --json`: add to the list, never rename.
+#define DROP_CAUSES(X)                                       \
+	X(DROP_RECORDING_UNREADABLE, "recording_unreadable") \
+	X(DROP_RECORDING_LOST, "recording_lost")             \
+	X(DROP_PROFILE_TOO_LARGE, "profile_too_large")       \
+	X(DROP_OUT_OF_MEMORY, "out_of_memory")               \
+	X(DROP_UPLOAD_QUEUE_FULL, "upload_queue_full")       \
+	X(DROP_UPLOAD_REFUSED, "upload_refused")             \
+	X(DROP_UPLOAD_EXPIRED, "upload_expired")             \
+	X(DROP_UNSENT_AT_EXIT, "unsent_at_exit")             \
+	X(DROP_FILE_WRITE_FAILED, "file_write_failed")       \
+	X(DROP_FILE_ROTATED_OUT, "file_rotated_out")
+
+#define DROP_ENUMERATOR(cause, name) cause,
+enum drop_cause {
+	DROP_CAUSES(DROP_ENUMERATOR) N_DROP_CAUSES
+};
+
+void drops_add(enum drop_cause cause, uint64_t n);
+uint64_t drops_count(enum drop_cause cause);
+const char *drop_cause_name(enum drop_cause cause);

@@ -1,0 +1,37 @@
+// A function that can fail returns 0 or a negative errno for code to branch on, and fills a
+// caller-owned error for people to read. Reporting allocates nothing.
+#pragma once
+
+#include <errno.h>
+
+#include "base/macros.h"
+
+struct error {
+	char message[768];
+};
+
+void error_format(struct error *err, int errnum, const char *fmt, ...) PRINTF(3, 4);
+void error_prepend(struct error *err, const char *fmt, ...) PRINTF(2, 3);
+
+// Macros, so that the compiler and the analyser can see that the result is negative.
+
+/** Store "<context>: <strerror text>" and return -errnum. */
+#define error_set(err, errnum, ...)                        \
+	({                                                 \
+		int errnum_ = (errnum);                    \
+		error_format((err), errnum_, __VA_ARGS__); \
+		error_code(errnum_);                       \
+	})
+
+/** Store a message that names the cause by itself, and return -errnum. */
+#define error_say(err, errnum, ...) (error_format((err), 0, __VA_ARGS__), error_code(errnum))
+
+/** Put "<context>: " before the stored message, and return result. */
+#define error_wrap(err, result, ...) (error_prepend((err), __VA_ARGS__), (result))
+
+/** -errnum, and never 0: a library that fails without setting errno still fails. */
+static inline int error_code(int errnum)
+{
+	int code = -errnum;
+	return code < 0 ? code : -EIO;
+}

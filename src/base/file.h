@@ -1,0 +1,18 @@
+// Reading and writing the agent's own files. For a target's files, see discovery/process.h.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+/** Returns 0 or a negative errno. */
+int fd_write_all(int fd, const void *data, size_t len);
+
+/** Append the rest of fd to buf. Past the buffer's limit: -EFBIG, and buf holds what fitted. */
+int fd_read_all(int fd, struct buf *buf) MUST_CHECK;
+/** The same for a path, relative to dir_fd or AT_FDCWD. */
+int file_read_all(int dir_fd, const char *path, struct buf *buf) MUST_CHECK;
+
+/** Create a folder and its missing parents. */
+int make_dirs(const char *path, mode_t mode, struct error *err) MUST_CHECK;

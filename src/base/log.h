@@ -1,0 +1,24 @@
+// Messages on stderr: one line an event, with control characters escaped. Safe from any thread.
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+enum log_level {
+	LOG_LEVEL_ERROR,
+	LOG_LEVEL_WARN,
+	LOG_LEVEL_INFO,
+	LOG_LEVEL_DEBUG,
+};
+
+void log_set_level(enum log_level level);
+/** Start lines with the time, as a daemon should, in place of the program's name. */
+void log_set_timestamps(bool on);
+
+void log_message(enum log_level level, const char *fmt, ...) PRINTF(2, 3);
+
+#define log_error(...) log_message(LOG_LEVEL_ERROR, __VA_ARGS__)
+#define log_warn(...) log_message(LOG_LEVEL_WARN, __VA_ARGS__)
+#define log_info(...) log_message(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_debug(...) log_message(LOG_LEVEL_DEBUG, __VA_ARGS__)

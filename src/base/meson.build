@@ -1,0 +1,15 @@
+sources += files(
+  'array.c',
+  'buf.c',
+  'clock.c',
+  'drops.c',
+  'error.c',
+  'file.c',
+  'hash.c',
+  'intern.c',
+  'list.c',
+  'log.c',
+  'output.c',
+  'text.c',
+  'work.c',
+)

@@ -1,0 +1,51 @@
+#include "base/output.h"
+
+#include "base/file.h"
+
+#define BLOCK_SIZE (128 * KIB)
+
+struct output output_to_fd(int fd)
+{
+	return (struct output){ .fd = fd, .buf = BUF_INIT(BLOCK_SIZE) };
+}
+
+struct output output_to_memory(size_t limit)
+{
+	return (struct output){ .fd = -1, .buf = BUF_INIT(limit) };
+}
+
+void output_deinit(struct output *out)
+{
+	buf_deinit(&out->buf);
+}
+
+static void write_through(struct output *out, const void *data, size_t len)
+{
+	if (!out->buf.status)
+		out->buf.status = fd_write_all(out->fd, data, len);
+}
+
+static void flush(struct output *out)
+{
+	write_through(out, out->buf.data, out->buf.len);
+	out->buf.len = 0;
+}
+
+void output_write(struct output *out, const void *data, size_t len)
+{
+	if (out->fd >= 0 && len > BLOCK_SIZE - out->buf.len)
+		flush(out);
+	if (out->fd >= 0 && len > BLOCK_SIZE)
+		write_through(out, data, len);
+	else
+		buf_append(&out->buf, data, len);
+}
+
+int output_finish(struct output *out, struct error *err)
+{
+	if (out->fd >= 0)
+		flush(out);
+	if (out->fd < 0 && out->buf.status == -EFBIG)
+		return error_say(err, EFBIG, "the result is larger than %zu bytes", out->buf.limit);
+	return out->buf.status ? error_set(err, -out->buf.status, "cannot write") : 0;
+}

@@ -1,0 +1,116 @@
+#include "base/text.h"
+
+#include <stdio.h>
+
+bool str_ends_with(const char *text, const char *suffix)
+{
+	size_t len = strlen(text), suffix_len = strlen(suffix);
+	return len >= suffix_len && str_eq(text + len - suffix_len, suffix);
+}
+
+void str_copy(char *dest, size_t size, const char *text)
+{
+	size_t len = utf8_prefix_len(text, strnlen(text, size), size - 1);
+	memmove(dest, text, len);
+	dest[len] = '\0';
+}
+
+const char *path_base(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+	return slash ? slash + 1 : path;
+}
+
+static bool is_continuation(char c)
+{
+	return (c & 0xc0) == 0x80;
+}
+
+size_t utf8_sequence_len(const char *text, size_t len)
+{
+	const unsigned char *s = (const unsigned char *)text;
+	if (s[0] < 0x80)
+		return 1;
+	if (s[0] < 0xc2 || s[0] > 0xf4)
+		return 0;
+	size_t n = s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : 4;
+	if (n > len)
+		return 0;
+	for (size_t i = 1; i < n; i++) {
+		if (!is_continuation(text[i]))
+			return 0;
+	}
+	bool overlong = (s[0] == 0xe0 && s[1] < 0xa0) || (s[0] == 0xf0 && s[1] < 0x90);
+	bool surrogate = s[0] == 0xed && s[1] > 0x9f;
+	bool too_high = s[0] == 0xf4 && s[1] > 0x8f;
+	return overlong || surrogate || too_high ? 0 : n;
+}
+
+static size_t valid_prefix_len(const char *text, size_t len)
+{
+	size_t i = 0;
+	for (uint64_t word; len - i >= sizeof(word); i += sizeof(word)) {
+		memcpy(&word, text + i, sizeof(word));
+		if (word & 0x8080808080808080)
+			break;
+	}
+	for (size_t n; i < len && (n = utf8_sequence_len(text + i, len - i));)
+		i += n;
+	return i;
+}
+
+bool utf8_valid(const char *text, size_t len)
+{
+	return valid_prefix_len(text, len) == len;
+}
+
+size_t utf8_prefix_len(const char *text, size_t len, size_t max)
+{
+	if (len <= max)
+		return len;
+	size_t cut = max;
+	while (cut > 0 && max - cut < 3 && is_continuation(text[cut]))
+		cut--;
+	return cut;
+}
+
+int utf8_append_repaired(struct buf *buf, const char *text, size_t len)
+{
+	for (;;) {
+		size_t valid = valid_prefix_len(text, len);
+		if (buf_append(buf, text, valid) < 0 || valid == len)
+			return buf->status;
+		buf_puts(buf, UTF8_REPLACEMENT);
+		text += valid + 1;
+		len -= valid + 1;
+	}
+}
+
+size_t text_escape(char *dest, size_t size, const char *text)
+{
+	size_t written = 0;
+	for (size_t left = strlen(text); left;) {
+		unsigned char c = text[0];
+		size_t n = utf8_sequence_len(text, left);
+		// Terminals also obey the C1 controls, U+0080 to U+009F.
+		bool control = c < 0x20 || c == 0x7f ||
+			       (n == 2 && c == 0xc2 && (unsigned char)text[1] < 0xa0);
+		char escape[5];
+		const char *piece = text;
+		size_t piece_len = n;
+		if (!n || control) {
+			n = 1;
+			piece = escape;
+			piece_len = c == '\n' ? snprintf(escape, sizeof(escape), "\\n")
+					      : snprintf(escape, sizeof(escape), "\\x%02x", c);
+		}
+		if (written + piece_len >= size)
+			break;
+		memcpy(dest + written, piece, piece_len);
+		written += piece_len;
+		text += n;
+		left -= n;
+	}
+	dest[written] = '\0';
+	return written;
+}

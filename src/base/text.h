@@ -1,0 +1,44 @@
+// Text from outside: checking UTF-8, and making it safe to show.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/buf.h"
+
+#define UTF8_REPLACEMENT "\xef\xbf\xbd"
+
+static inline bool str_eq(const char *a, const char *b)
+{
+	return strcmp(a, b) == 0;
+}
+
+/** What follows prefix in text, or NULL if text does not start with it. */
+static inline const char *str_after(const char *text, const char *prefix)
+{
+	size_t len = strlen(prefix);
+	return strncmp(text, prefix, len) == 0 ? text + len : NULL;
+}
+
+bool str_ends_with(const char *text, const char *suffix);
+
+/** Copy what fits, always terminating, and never cutting a UTF-8 sequence in two. */
+void str_copy(char *dest, size_t size, const char *text);
+
+/** What follows the last slash. */
+const char *path_base(const char *path);
+
+/** The length of the valid sequence at the start of text (len > 0), or 0 if there is none. */
+size_t utf8_sequence_len(const char *text, size_t len);
+bool utf8_valid(const char *text, size_t len);
+/** The longest prefix of at most max bytes that does not end inside a sequence. */
+size_t utf8_prefix_len(const char *text, size_t len, size_t max);
+/** Append text, with U+FFFD for each invalid byte. Returns buf->status. */
+int utf8_append_repaired(struct buf *buf, const char *text, size_t len);
+
+/**
+ * Copy text for one line of a log or terminal: control characters and invalid bytes become
+ * escapes such as \n and \x1b. What does not fit is cut. Returns the length written.
+ */
+size_t text_escape(char *dest, size_t size, const char *text);

@@ -1,0 +1,9 @@
+#include <stdio.h>
+
+#include "build_info.h"
+
+int main(void)
+{
+	puts("stoker " STOKER_VERSION);
+	return 0;
+}

@@ -1,0 +1,58 @@
+// A destination for snapshots. All calls are made on the event loop, and none blocks.
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/work.h"
+#include "exporters/settings.h"
+#include "profile/format.h"
+#include "profile/snapshot.h"
+
+struct exporter;
+
+/** What an exporter needs from its owner. It keeps a copy. */
+struct exporter_host {
+	struct event_base *loop;
+	struct work_pool *workers;
+	/** Called from the loop, never from inside submit(), when the backlog becomes empty. */
+	void (*on_drained)(void *context);
+	void *context;
+};
+
+struct exporter_stats {
+	uint64_t delivered; // uploads accepted, or files written
+	uint64_t dropped;   // given up on; also counted by cause in base/drops.h
+	uint64_t retries;
+	size_t backlog;		 // submitted, and neither delivered nor dropped yet
+	int64_t last_success_ns; // real time, or 0
+	struct error last_error; // "" until something fails
+};
+
+struct exporter_ops {
+	const char *kind;
+	/** Take a copy of the snapshot. A failure is logged and counted here. */
+	void (*submit)(struct exporter *exporter, const struct snapshot *snapshot);
+	/** The owner is about to stop: try now whatever is waiting out a backoff. May be NULL. */
+	void (*hurry)(struct exporter *exporter);
+	/**
+	 * Count the backlog as dropped, and free. Work that is still on a worker finishes and frees
+	 * itself, without calling on_drained().
+	 */
+	void (*destroy)(struct exporter *exporter);
+};
+
+/** The first member of each exporter's own state. */
+struct exporter {
+	const struct exporter_ops *ops;
+	char destination[256]; // for people; holds no secret
+	struct exporter_stats stats;
+};
+
+// These copy what they need of the settings. FORMAT_UNSET chooses each exporter's default.
+
+int pyroscope_exporter_create(const struct exporter_host *host,
+			      const struct pyroscope_settings *settings, enum profile_format format,
+			      struct exporter **ret, struct error *err) MUST_CHECK;
+int folder_exporter_create(const struct exporter_host *host, const struct folder_settings *settings,
+			   enum profile_format format, struct exporter **ret, struct error *err)
+	MUST_CHECK;

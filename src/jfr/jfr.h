@@ -1,0 +1,20 @@
+// JFR recordings to profiles. Knows nothing of processes or HTTP.
+#pragma once
+
+#include "base/input.h"
+#include "profile/profile.h"
+
+struct jfr_options {
+	unsigned types;	   // PROFILE_TYPE_BIT()s; the others cost no time or memory
+	bool thread_names; // add the thread pool's name as root frame
+	bool line_numbers; // keep the lines of one method apart
+};
+
+struct jfr_summary {
+	size_t n_chunks;
+	struct error warning; // "" unless part of the input was left out, such as a cut-off tail
+};
+
+/** Read a whole recording into a new profile. An error names the chunk and the offset. */
+int jfr_read(struct input *input, const struct jfr_options *options, struct profile **ret,
+	     struct jfr_summary *ret_summary, struct error *err) MUST_CHECK;

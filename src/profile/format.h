@@ -1,0 +1,23 @@
+// The file formats that a profile can be written in.
+#pragma once
+
+#include "base/output.h"
+#include "profile/profile.h"
+
+enum profile_format {
+	FORMAT_UNSET, // the command chooses
+	FORMAT_COLLAPSED,
+	FORMAT_PPROF,
+	N_PROFILE_FORMATS
+};
+
+/** Such as "pprof". */
+const char *profile_format_name(enum profile_format format);
+/** What files in this format end with, such as ".pb.gz". */
+const char *profile_format_extension(enum profile_format format);
+/** The format that a file name suggests, or FORMAT_UNSET. */
+enum profile_format profile_format_from_path(const char *path);
+
+/** Write one type of a profile as a whole file, with the sources of that type merged. */
+int profile_write(const struct profile *profile, enum profile_type type, enum profile_format format,
+		  struct output *out, struct error *err) MUST_CHECK;

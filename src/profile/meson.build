@@ -1,0 +1,5 @@
+sources += files(
+  'labels.c',
+  'profile.c',
+  'snapshot.c',
+)

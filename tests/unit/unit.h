@@ -1,0 +1,18 @@
+// What every unit test includes: cmocka, after the headers that it expects.
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define assert_ok(call) assert_int_equal((call), 0)
+
+#define assert_contains(text, part)                                      \
+	do {                                                             \
+		if (!strstr((text), (part)))                             \
+			fail_msg("\"%s\" lacks \"%s\"", (text), (part)); \
+	} while (0)
