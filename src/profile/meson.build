@@ -1,4 +1,5 @@
 sources += files(
+  'collapsed_write.c',
   'labels.c',
   'profile.c',
   'snapshot.c',
