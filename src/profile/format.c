@@ -1,0 +1,53 @@
+#include "profile/format.h"
+
+#include <strings.h>
+
+#include "base/text.h"
+#include "profile/collapsed_write.h"
+#include "profile/pprof.h"
+
+#define MAX_EXTENSIONS 5
+
+static const struct {
+	const char *name;
+	const char *extensions[MAX_EXTENSIONS]; // stoker's own first
+	int (*write)(const struct profile *profile, enum profile_type type, struct output *out,
+		     struct error *err);
+} formats[N_PROFILE_FORMATS] = {
+	[FORMAT_UNSET] = { "auto", { "" } },
+	[FORMAT_COLLAPSED] = { "collapsed", { ".collapsed", ".folded", ".txt" }, collapsed_write },
+	[FORMAT_PPROF] = { "pprof",
+			   { ".pb.gz", ".pprof", ".pprof.gz", ".pb", ".prof" },
+			   pprof_write },
+};
+
+const char *profile_format_name(enum profile_format format)
+{
+	return formats[format].name;
+}
+
+const char *profile_format_extension(enum profile_format format)
+{
+	return formats[format].extensions[0];
+}
+
+enum profile_format profile_format_from_path(const char *path)
+{
+	size_t len = strlen(path);
+	for (int format = FORMAT_UNSET + 1; format < N_PROFILE_FORMATS; format++) {
+		for (size_t i = 0; i < MAX_EXTENSIONS && formats[format].extensions[i]; i++) {
+			const char *extension = formats[format].extensions[i];
+			if (len >= strlen(extension) &&
+			    strcasecmp(path + len - strlen(extension), extension) == 0)
+				return format;
+		}
+	}
+	return FORMAT_UNSET;
+}
+
+int profile_write(const struct profile *profile, enum profile_type type, enum profile_format format,
+		  struct output *out, struct error *err)
+{
+	return formats[format == FORMAT_UNSET ? FORMAT_COLLAPSED : format].write(profile, type, out,
+										 err);
+}
