@@ -9,6 +9,9 @@
 #include "exporters/settings.h"
 #include "profile/labels.h"
 
+#define CONFIG_DEFAULT_PATH "/etc/stoker/stoker.ini"
+#define CONFIG_PATH_VARIABLE "STOKER_CONFIG"
+
 enum command {
 	COMMAND_RUN,
 	COMMAND_CONVERT,
@@ -54,6 +57,9 @@ struct config {
 	char *output_file;
 	int type; // enum profile_type, or -1 when not given
 	bool json;
+
+	bool help;		     // --help was given, so nothing else was read
+	struct string_list warnings; // for the caller to log
 };
 
 /** Where a configuration comes from. It is kept, so that a reload can read it all again. */
@@ -62,6 +68,7 @@ struct config_source {
 	int argc; // the words after the command's name
 	char **argv;
 	char **envp;
+	const char *default_path; // read if it exists and no file is named; may be NULL
 };
 
 /** A mistake in the settings is -EINVAL, and the message says where it is. */
@@ -69,6 +76,9 @@ int config_load(const struct config_source *source, struct config **ret, struct 
 	MUST_CHECK;
 void config_destroy(struct config *config);
 DEFINE_CLEANUP(struct config *, config_destroy)
+
+/** Append INI text that reads back to the same configuration, but with secrets masked. */
+int config_print(const struct config *config, struct buf *out, struct error *err) MUST_CHECK;
 
 static inline const struct rule *config_general_rule(const struct config *config)
 {

@@ -11,6 +11,7 @@ sources += files(
   'list.c',
   'log.c',
   'output.c',
+  'spelling.c',
   'text.c',
   'work.c',
 )

@@ -1,9 +1,107 @@
-#include <stdio.h>
-
+#include "agent/options.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/spelling.h"
+#include "base/text.h"
 #include "build_info.h"
+#include "cli/commands.h"
+#include "cli/help.h"
 
-int main(void)
+static int (*const handlers[N_COMMANDS])(struct invocation *invocation) = {
+	[COMMAND_CHECK] = command_check,
+};
+
+/** The command with this name, or -1 after saying that there is none. */
+static int find_command(const char *name)
 {
-	puts("stoker " STOKER_VERSION);
-	return 0;
+	struct spelling spelling = SPELLING_INIT(name);
+	for (int command = 0; command < N_COMMANDS; command++) {
+		if (!handlers[command])
+			continue;
+		if (str_eq(name, command_name(command)))
+			return command;
+		spelling_offer(&spelling, command_name(command));
+	}
+	spelling_offer(&spelling, "--help");
+	spelling_offer(&spelling, "--version");
+	log_error("%s '%.*s'%s", *name == '-' ? "a command must come before" : "unknown command",
+		  (int)strcspn(name, "="), name,
+		  *spelling.nearest ? spelling_hint(&spelling) : "; see 'stoker --help'");
+	return -1;
+}
+
+static int print(int fd, const char *text)
+{
+	int r = fd_write_all(fd, text, strlen(text));
+	if (r < 0)
+		log_error("cannot write: %s", strerror(-r));
+	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/** The topic is a command, "options", or NULL for the overview. */
+static int show_help(int fd, const char *topic)
+{
+	CLEANUP(buf_deinit) struct buf text = BUF_INIT(MIB);
+	if (!topic) {
+		unsigned commands = 0;
+		for (int command = 0; command < N_COMMANDS; command++)
+			commands |= handlers[command] ? COMMAND_BIT(command) : 0;
+		help_overview(&text, commands);
+	} else if (str_eq(topic, "options")) {
+		help_options(&text);
+	} else {
+		int command = find_command(topic);
+		if (command < 0)
+			return EXIT_USAGE;
+		help_command(&text, command);
+	}
+	return print(fd, buf_str(&text));
+}
+
+static int dispatch(struct invocation *invocation)
+{
+	enum command command = invocation->source.command;
+	struct error err;
+	int r = config_load(&invocation->source, &invocation->config, &err);
+	if (r < 0) {
+		log_error("%s", err.message);
+		return r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+	}
+	const struct config *config = invocation->config;
+	if (config->help)
+		return show_help(STDOUT_FILENO, command_name(command));
+
+	log_set_level(config->log_level);
+	for (size_t i = 0; i < config->warnings.count; i++)
+		log_warn("%s", config->warnings.items[i]);
+	return handlers[command](invocation);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		show_help(STDERR_FILENO, NULL);
+		return EXIT_USAGE;
+	}
+	const char *word = argv[1];
+	if (str_eq(word, "--help") || str_eq(word, "-h") || str_eq(word, "help"))
+		return show_help(STDOUT_FILENO, argv[2]);
+	if (str_eq(word, "--version") || str_eq(word, "-V") || str_eq(word, "version"))
+		return print(STDOUT_FILENO, "stoker " STOKER_VERSION "\n");
+
+	int command = find_command(word);
+	if (command < 0)
+		return EXIT_USAGE;
+	struct invocation invocation = {
+		.source = {
+			.command = command,
+			.argc = argc - 2,
+			.argv = argv + 2,
+			.envp = environ,
+			.default_path = CONFIG_DEFAULT_PATH,
+		},
+	};
+	int status = dispatch(&invocation);
+	config_destroy(invocation.config);
+	return status;
 }

@@ -1,2 +1,4 @@
 sources += files(
+  'check.c',
+  'help.c',
 )

@@ -18,5 +18,6 @@ def private_environment(tmp_path, monkeypatch):
         ours = name.startswith(("STOKER_", "PYROSCOPE_", "OTEL_", "JAVA_TOOL_OPTIONS"))
         if ours or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("STOKER_CONFIG", os.devnull)
     monkeypatch.setenv("STOKER_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,195 @@
+#include "agent/config.h"
+
+#include "agent/draft.h"
+#include "agent/values.h"
+
+// What Pyroscope leaves of its 30 after the service name and its own labels.
+#define MAX_LABELS 26
+
+static void rule_deinit(struct rule *rule)
+{
+	FOR_EACH_OPTION(option) {
+		if (option->scope != SCOPE_CONFIG && option->type->deinit)
+			option->type->deinit(option_field(option, NULL, rule));
+	}
+	free(rule->name);
+}
+
+void config_destroy(struct config *config)
+{
+	if (!config)
+		return;
+	for (size_t i = 0; i < config->n_rules; i++)
+		rule_deinit(&config->rules[i]);
+	free(config->rules);
+	FOR_EACH_OPTION(option) {
+		if (option->scope == SCOPE_CONFIG && option->type->deinit)
+			option->type->deinit(option_field(option, config, NULL));
+	}
+	string_list_deinit(&config->command);
+	string_list_deinit(&config->files);
+	string_list_deinit(&config->warnings);
+	free(config);
+}
+
+/** Settle config->path. Returns 1 if it is the default file, 0, or a negative errno. */
+static int choose_file(const struct config_source *source, struct config *config, struct error *err)
+{
+	// `convert` works on files alone, whatever state this machine's agent is in.
+	if (config->path || source->command == COMMAND_CONVERT)
+		return 0;
+	const char *named = environment_get(source->envp, CONFIG_PATH_VARIABLE);
+	if (!named && (!source->default_path || access(source->default_path, F_OK) < 0))
+		return 0;
+	config->path = strdup(named ?: source->default_path);
+	return config->path ? !named : value_out_of_memory(err);
+}
+
+/** The highest layer that selects anything, outside [target] sections. */
+static enum layer selecting_layer(const struct draft *draft)
+{
+	enum layer layer = draft->config->command.count ? LAYER_FLAGS : LAYER_FILE;
+	for (size_t i = 0; i < draft->n_assignments; i++) {
+		const struct assignment *assignment = &draft->assignments[i];
+		if (assignment->origin.layer != LAYER_TARGET &&
+		    value_selects(assignment->option, assignment->text))
+			layer = MAX(layer, assignment->origin.layer);
+	}
+	return layer;
+}
+
+/** The general rule's turn also fills in what belongs to no rule. */
+static bool applies(const struct assignment *assignment, const struct config *config, size_t index)
+{
+	if (assignment->origin.layer == LAYER_TARGET)
+		return assignment->origin.target == index;
+	return assignment->option->scope == SCOPE_RULE || !config->rules[index].name;
+}
+
+static int apply_layer(const struct draft *draft, enum layer layer, size_t index, struct error *err)
+{
+	struct config *config = draft->config;
+	for (size_t i = 0; i < draft->n_assignments; i++) {
+		const struct assignment *assignment = &draft->assignments[i];
+		const struct option_spec *option = assignment->option;
+		if (assignment->origin.layer != layer || !applies(assignment, config, index))
+			continue;
+		void *field = option_field(option, config, &config->rules[index]);
+		int r = option->type->parse(option, assignment->text, field, err);
+		if (r < 0)
+			return draft_blame(draft, &assignment->origin, r, err);
+	}
+	return 0;
+}
+
+static int check_label_count(const struct rule *rule, struct error *err)
+{
+	size_t count = rule->labels.count + !labels_get(&rule->labels, LABEL_HOST) +
+		       !labels_get(&rule->labels, LABEL_RUNTIME);
+	if (count <= MAX_LABELS)
+		return 0;
+	int r = error_say(err, EINVAL,
+			  "there are %zu labels with host and runtime, and the server takes %d",
+			  count, MAX_LABELS);
+	return rule->name ? error_wrap(err, r, "[target %.200s]", rule->name) : r;
+}
+
+static int resolve_rule(const struct draft *draft, size_t index, struct error *err)
+{
+	struct config *config = draft->config;
+	struct rule *rule = &config->rules[index];
+	int r = 0;
+	FOR_EACH_OPTION(option) {
+		if (r == 0 && option->fallback && (option->scope != SCOPE_CONFIG || !rule->name))
+			r = option->type->parse(option, option->fallback,
+						option_field(option, config, rule), err);
+	}
+	// Selectors are ORed, so `--pid 1` would mean nothing on top of `all = true`.
+	enum layer selecting = rule->name ? LAYER_TARGET : selecting_layer(draft);
+	for (enum layer layer = 0; r == 0 && layer < N_LAYERS; layer++) {
+		if (layer == selecting)
+			selector_deinit(&rule->selector);
+		r = apply_layer(draft, layer, index, err);
+	}
+	return r ?: check_label_count(rule, err);
+}
+
+static const struct assignment *last_assignment(const struct draft *draft, const char *key)
+{
+	const struct option_spec *option = option_by_key(key);
+	const struct assignment *last = NULL;
+	for (size_t i = 0; i < draft->n_assignments; i++) {
+		const struct assignment *assignment = &draft->assignments[i];
+		if (assignment->option == option &&
+		    (!last || assignment->origin.layer >= last->origin.layer))
+			last = assignment;
+	}
+	return last;
+}
+
+/** A password and a password file are one setting, so the higher layer's wins. */
+static int choose_password(const struct draft *draft, struct error *err)
+{
+	struct pyroscope_settings *server = &draft->config->pyroscope;
+	const struct assignment *text = last_assignment(draft, "password");
+	const struct assignment *file = last_assignment(draft, "password_file");
+	if (!text || !file || !server->password || !server->password_file)
+		return 0;
+	if (text->origin.layer == file->origin.layer)
+		return draft_blame(draft, &file->origin,
+				   error_say(err, EINVAL, "%s is set too; keep one of them",
+					     text->origin.name),
+				   err);
+	char **loser = text->origin.layer < file->origin.layer ? &server->password
+							       : &server->password_file;
+	free(TAKE_PTR(*loser));
+	return 0;
+}
+
+static void drop_targets(struct config *config)
+{
+	for (size_t i = 0; i + 1 < config->n_rules; i++)
+		rule_deinit(&config->rules[i]);
+	memmove(config->rules, config_general_rule(config), sizeof(*config->rules));
+	config->n_rules = 1;
+}
+
+static int resolve(struct draft *draft, const struct config_source *source, struct error *err)
+{
+	struct config *config = draft->config;
+	int is_default_file = choose_file(source, config, err);
+	if (is_default_file < 0)
+		return is_default_file;
+	int r = config->path ? draft_read_file(draft, err) : 0;
+	if (r == 0)
+		r = draft_read_environment(draft, source->envp, err);
+	if (r == 0)
+		r = draft_add_rule(draft, NULL, err);
+	// The general rule first, so that a mistake there is not reported as a target's.
+	for (size_t i = config->n_rules; r == 0 && i-- > 0;)
+		r = resolve_rule(draft, i, err);
+	if (r < 0)
+		return r;
+
+	// A file that the user did not name must not add to what they asked to profile.
+	if (is_default_file && selecting_layer(draft) != LAYER_FILE)
+		drop_targets(config);
+	return choose_password(draft, err);
+}
+
+int config_load(const struct config_source *source, struct config **ret, struct error *err)
+{
+	CLEANUP(config_destroyp) struct config *config = calloc(1, sizeof(*config));
+	if (!config)
+		return value_out_of_memory(err);
+	config->type = -1;
+
+	CLEANUP(draft_deinit) struct draft draft = { .command = source->command, .config = config };
+	int r = draft_read_flags(&draft, source->argc, source->argv, err);
+	if (r == 0)
+		r = config->help ? draft_add_rule(&draft, NULL, err) : resolve(&draft, source, err);
+	if (r < 0)
+		return r;
+	*ret = TAKE_PTR(config);
+	return 0;
+}

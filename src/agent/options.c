@@ -1,0 +1,219 @@
+#include "agent/options.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "agent/values.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/spelling.h"
+#include "profile/format.h"
+
+// `check` takes whatever `run` takes.
+#define RUN (COMMAND_BIT(COMMAND_RUN) | COMMAND_BIT(COMMAND_CHECK))
+#define CONVERT COMMAND_BIT(COMMAND_CONVERT)
+#define PUSH COMMAND_BIT(COMMAND_PUSH)
+#define STATUS COMMAND_BIT(COMMAND_STATUS)
+#define EVERY (COMMAND_BIT(N_COMMANDS) - 1)
+
+#define IN_CONFIG(field) .scope = SCOPE_CONFIG, .offset = offsetof(struct config, field)
+#define IN_RULE(field) .scope = SCOPE_RULE, .offset = offsetof(struct rule, field)
+#define IN_SELECTOR(field) .scope = SCOPE_SELECTOR, .offset = offsetof(struct rule, selector.field)
+
+#define DAY (86400 * NS_PER_SEC)
+
+// clang-format off
+static const struct choice events[] = {
+	{ "cpu", PROFILE_CPU }, { "wall", PROFILE_WALL }, { "alloc", PROFILE_ALLOC },
+	{ "lock", PROFILE_LOCK }, { "live", PROFILE_LIVE }, { 0 },
+};
+static const struct choice types[] = {
+	{ "cpu", PROFILE_CPU }, { "wall", PROFILE_WALL }, { "alloc", PROFILE_ALLOC },
+	{ "lock", PROFILE_LOCK }, { "live", PROFILE_LIVE }, { "malloc", PROFILE_MALLOC }, { 0 },
+};
+static const struct choice formats[] = {
+	{ "pprof", FORMAT_PPROF }, { "collapsed", FORMAT_COLLAPSED }, { 0 },
+};
+static const struct choice jvm_engines[] = {
+	{ "auto", JVM_ENGINE_AUTO }, { "async-profiler", JVM_ENGINE_ASYNC_PROFILER },
+	{ "none", JVM_ENGINE_NONE }, { 0 },
+};
+static const struct choice log_levels[] = {
+	{ "error", LOG_LEVEL_ERROR }, { "warn", LOG_LEVEL_WARN }, { "warning", LOG_LEVEL_WARN },
+	{ "info", LOG_LEVEL_INFO }, { "debug", LOG_LEVEL_DEBUG }, { 0 },
+};
+
+// Two rows may share a flag if no command takes both.
+const struct option_spec option_table[] = {
+	// What to profile.
+	{ .key = "pid", .flag = "pid", .section = SECTION_AGENT, .commands = RUN,
+	  IN_SELECTOR(pids), .type = &value_pids,
+	  .argument = "PID", .help = "Profile this process and its descendants" },
+	{ .key = "pgrep", .flag = "pgrep", .section = SECTION_AGENT, .commands = RUN,
+	  IN_SELECTOR(pgrep), .type = &value_patterns,
+	  .argument = "REGEX", .help = "Profile processes whose command line matches" },
+	{ .key = "cgroup", .flag = "cgroup", .section = SECTION_AGENT, .commands = RUN,
+	  IN_SELECTOR(cgroups), .type = &value_strings,
+	  .argument = "PATH", .help = "Profile this cgroup and those below it" },
+	{ .key = "all", .flag = "all", .section = SECTION_AGENT, .commands = RUN,
+	  IN_SELECTOR(all), .type = &value_switch, .fallback = "false",
+	  .help = "Profile every process" },
+	{ .key = "exclude", .flag = "exclude", .section = SECTION_AGENT, .commands = RUN,
+	  IN_CONFIG(exclude), .type = &value_patterns,
+	  .argument = "REGEX", .help = "Never profile processes whose command line matches" },
+
+	// How.
+	{ .key = "events", .flag = "events", .section = SECTION_AGENT, .commands = RUN,
+	  IN_RULE(settings.events), .type = &value_choice_set, .choices = events,
+	  .fallback = "cpu,alloc,lock",
+	  .argument = "LIST", .help = "What to record, where the runtime has it" },
+	{ .key = "rate", .flag = "rate", .section = SECTION_AGENT, .commands = RUN | CONVERT | PUSH,
+	  IN_RULE(settings.rate), .type = &value_count, .fallback = "99", .min = 1, .max = 1000,
+	  .argument = "HZ", .help = "CPU samples a second; also the rate of a collapsed file that is read" },
+	{ .key = "thread_names", .flag = "thread-names", .section = SECTION_AGENT,
+	  .commands = RUN | CONVERT | PUSH,
+	  IN_RULE(settings.thread_names), .type = &value_switch, .fallback = "false",
+	  .help = "Add the name of the thread's pool as root frame" },
+	{ .key = "jvm_engine", .flag = "jvm-engine", .section = SECTION_AGENT, .commands = RUN,
+	  IN_RULE(settings.jvm.engine), .type = &value_choice, .choices = jvm_engines,
+	  .fallback = "auto",
+	  .argument = "ENGINE", .help = "What to load into a JVM" },
+	{ .key = "jvm_library", .flag = "jvm-library", .section = SECTION_AGENT, .commands = RUN,
+	  IN_RULE(settings.jvm.library), .type = &value_path_array,
+	  .argument = "PATH", .help = "Use this libasyncProfiler.so in place of the bundled one" },
+
+	// When.
+	{ .key = "interval", .flag = "interval", .sdk_variable = "PYROSCOPE_UPLOAD_INTERVAL",
+	  .section = SECTION_AGENT, .commands = RUN,
+	  IN_CONFIG(interval_ns), .type = &value_duration, .fallback = "10s",
+	  .min = 100 * NS_PER_MS, .max = DAY,
+	  .argument = "TIME", .help = "The length of a window" },
+	{ .key = "duration", .flag = "duration", .section = SECTION_AGENT, .commands = RUN,
+	  IN_CONFIG(duration_ns), .type = &value_duration, .fallback = "0", .max = 3650 * DAY,
+	  .argument = "TIME", .help = "Stop after this long; 0 never stops" },
+	{ .key = "discovery_interval", .flag = "discovery-interval", .section = SECTION_AGENT,
+	  .commands = RUN,
+	  IN_CONFIG(discovery_interval_ns), .type = &value_duration, .fallback = "1s",
+	  .min = 10 * NS_PER_MS, .max = DAY,
+	  .argument = "TIME", .help = "How often to look for new processes" },
+	{ .key = "flush_timeout", .flag = "flush-timeout", .section = SECTION_AGENT,
+	  .commands = RUN | PUSH,
+	  IN_CONFIG(flush_timeout_ns), .type = &value_duration, .fallback = "10s", .max = DAY,
+	  .argument = "TIME", .help = "How long to wait at the end for profiles to be delivered" },
+
+	// Names.
+	{ .key = "service", .flag = "service", .sdk_variable = "PYROSCOPE_APPLICATION_NAME",
+	  .section = SECTION_AGENT, .commands = RUN | PUSH,
+	  IN_RULE(service), .type = &value_service,
+	  .argument = "NAME", .help = "The service name, in place of the derived one" },
+	{ .key = "label", .flag = "label", .sdk_variable = "PYROSCOPE_LABELS",
+	  .section = SECTION_AGENT, .commands = RUN | PUSH,
+	  IN_RULE(labels), .type = &value_labels,
+	  .argument = "KEY=VALUE", .help = "Add a label" },
+
+	// Where to.
+	{ .key = "output", .flag = "output", .section = SECTION_AGENT, .commands = RUN,
+	  IN_CONFIG(folder.path), .type = &value_string,
+	  .argument = "DIR", .help = "Write profiles into this folder" },
+	{ .key = "output_max_size", .flag = "output-max-size", .section = SECTION_AGENT,
+	  .commands = RUN,
+	  IN_CONFIG(folder.max_bytes), .type = &value_size, .fallback = "1GB", .min = 1,
+	  .argument = "SIZE", .help = "Delete the oldest profiles in the folder beyond this size" },
+	{ .key = "format", .flag = "format", .section = SECTION_AGENT, .commands = RUN | PUSH,
+	  IN_CONFIG(format), .type = &value_choice, .choices = formats,
+	  .argument = "FORMAT", .help = "The format of uploads (pprof unless set) and files" },
+	{ .key = "url", .flag = "server", .sdk_variable = "PYROSCOPE_SERVER_ADDRESS",
+	  .section = SECTION_PYROSCOPE, .commands = RUN | PUSH,
+	  IN_CONFIG(pyroscope.url), .type = &value_url,
+	  .argument = "URL", .help = "Upload to this Pyroscope server" },
+	{ .key = "user", .flag = "user", .sdk_variable = "PYROSCOPE_BASIC_AUTH_USER",
+	  .section = SECTION_PYROSCOPE, .commands = RUN | PUSH,
+	  IN_CONFIG(pyroscope.user), .type = &value_string,
+	  .argument = "NAME", .help = "The user for basic authentication" },
+	{ .key = "password", .sdk_variable = "PYROSCOPE_BASIC_AUTH_PASSWORD",
+	  .section = SECTION_PYROSCOPE, .commands = RUN | PUSH,
+	  IN_CONFIG(pyroscope.password), .type = &value_secret,
+	  .argument = "TEXT", .help = "The password or token for basic authentication" },
+	{ .key = "password_file", .flag = "password-file", .section = SECTION_PYROSCOPE,
+	  .commands = RUN | PUSH,
+	  IN_CONFIG(pyroscope.password_file), .type = &value_string,
+	  .argument = "FILE", .help = "Read the password from this file" },
+	{ .key = "tenant", .flag = "tenant", .sdk_variable = "PYROSCOPE_TENANT_ID",
+	  .section = SECTION_PYROSCOPE, .commands = RUN | PUSH,
+	  IN_CONFIG(pyroscope.tenant), .type = &value_string,
+	  .argument = "ID", .help = "The tenant, on a server that has several" },
+	{ .key = "timeout", .flag = "timeout", .section = SECTION_PYROSCOPE, .commands = RUN | PUSH,
+	  IN_CONFIG(pyroscope.timeout_ns), .type = &value_duration, .fallback = "10s",
+	  .min = NS_PER_MS, .max = DAY,
+	  .argument = "TIME", .help = "The time allowed for one request" },
+
+	// Files. These are flags only, so that an agent's settings do not reach `convert`.
+	{ .flag = "output", .letter = 'o', .commands = CONVERT,
+	  IN_CONFIG(output_file), .type = &value_string,
+	  .argument = "FILE", .help = "Write to this file in place of stdout" },
+	{ .flag = "format", .commands = CONVERT,
+	  IN_CONFIG(format), .type = &value_choice, .choices = formats,
+	  .argument = "FORMAT", .help = "The format to write; unless set, the output file's extension decides, else collapsed" },
+	{ .flag = "type", .commands = CONVERT | PUSH,
+	  IN_CONFIG(type), .type = &value_choice, .choices = types,
+	  .argument = "TYPE", .help = "The profile to take from a file, or what a collapsed file holds" },
+
+	// The program itself.
+	{ .flag = "json", .commands = STATUS,
+	  IN_CONFIG(json), .type = &value_switch,
+	  .help = "Print JSON" },
+	{ .key = "state_dir", .flag = "state-dir", .section = SECTION_AGENT, .commands = RUN | STATUS,
+	  IN_CONFIG(state_dir), .type = &value_string,
+	  .argument = "DIR", .help = "The folder for the agent's state" },
+	{ .key = "log_level", .flag = "log-level", .sdk_variable = "PYROSCOPE_LOG_LEVEL",
+	  .section = SECTION_AGENT, .commands = EVERY,
+	  IN_CONFIG(log_level), .type = &value_choice, .choices = log_levels, .fallback = "info",
+	  .argument = "LEVEL", .help = "How much to say on stderr" },
+	{ .flag = "config", .letter = 'c', .commands = EVERY,
+	  IN_CONFIG(path), .type = &value_string,
+	  .argument = "FILE", .help = "Read this INI file" },
+	{ .flag = "help", .letter = 'h', .commands = EVERY,
+	  IN_CONFIG(help), .type = &value_switch,
+	  .help = "Show the command's flags and examples" },
+};
+// clang-format on
+
+const size_t n_options = ARRAY_SIZE(option_table);
+
+const char *command_name(enum command command)
+{
+	static const char *const names[N_COMMANDS] = {
+		[COMMAND_RUN] = "run",	     [COMMAND_CONVERT] = "convert", [COMMAND_PUSH] = "push",
+		[COMMAND_STATUS] = "status", [COMMAND_CHECK] = "check",
+	};
+	return names[command];
+}
+
+const char *section_name(enum section section)
+{
+	static const char *const names[N_SECTIONS] = {
+		[SECTION_NONE] = "",
+		[SECTION_AGENT] = "agent",
+		[SECTION_PYROSCOPE] = "pyroscope",
+		[SECTION_LABELS] = "labels",
+		[SECTION_TARGET] = "target",
+	};
+	return names[section];
+}
+
+const struct option_spec *option_by_key(const char *key)
+{
+	FOR_EACH_OPTION(option) {
+		if (option->key && spelling_same(option->key, key))
+			return option;
+	}
+	return NULL;
+}
+
+const char *option_variable(const char *name, char text[static OPTION_NAME_SIZE])
+{
+	snprintf(text, OPTION_NAME_SIZE, "STOKER_%s", name);
+	for (char *c = text; *c; c++)
+		*c = *c == '-' ? '_' : toupper((unsigned char)*c);
+	return text;
+}

@@ -1,0 +1,49 @@
+// The types that an option can have: how each is read from text, shown and freed.
+#pragma once
+
+#include "agent/options.h"
+
+#define VALUE_MASK "********"
+
+struct value_type {
+	/** Replace the value, or add to a list. A mistake is -EINVAL. */
+	int (*parse)(const struct option_spec *option, const char *text, void *field,
+		     struct error *err);
+	/** Add each text that parse() needs to arrive at the value, secrets masked. 0 or -ENOMEM.
+	 */
+	int (*show)(const struct option_spec *option, const void *field, struct string_list *texts);
+	/** Append what is allowed, such as "1 to 1000". Optional. */
+	void (*describe)(const struct option_spec *option, struct buf *out);
+	void (*deinit)(void *field); // optional
+	bool is_list;
+	bool is_verbatim; // ';' and '#' are likely to be part of it
+};
+
+// Each with the type of its field.
+extern const struct value_type value_switch;	 // bool
+extern const struct value_type value_count;	 // int64_t
+extern const struct value_type value_duration;	 // int64_t
+extern const struct value_type value_size;	 // int64_t
+extern const struct value_type value_choice;	 // int
+extern const struct value_type value_choice_set; // unsigned, with a bit for each choice
+extern const struct value_type value_string;	 // char *
+extern const struct value_type value_secret;	 // char *
+extern const struct value_type value_url;	 // char *
+extern const struct value_type value_service;	 // char *
+extern const struct value_type value_path_array; // char[SETTINGS_PATH_SIZE]
+extern const struct value_type value_strings;	 // struct string_list
+extern const struct value_type value_patterns;	 // struct pattern_list
+extern const struct value_type value_pids;	 // struct pid_list
+extern const struct value_type value_labels;	 // struct labels
+
+/** Whether this names processes to profile, which "all = false" does not. */
+bool value_selects(const struct option_spec *option, const char *text);
+
+/** Write the key of "KEY=VALUE" as labels_set() will store it, and refuse reserved ones. */
+int value_label_key(const char *text, char key[static LABEL_MAX_KEY + 1], struct error *err)
+	MUST_CHECK;
+
+static inline int value_out_of_memory(struct error *err)
+{
+	return error_set(err, ENOMEM, "cannot keep the configuration");
+}

@@ -1,0 +1,32 @@
+// stoker check: print the configuration as resolved. Loading it has validated it.
+#include "base/file.h"
+#include "base/log.h"
+#include "cli/commands.h"
+
+#define MAX_TEXT (64 * MIB)
+
+// Warnings only: the file may be meant for another machine or user.
+static void warn_if_unreadable(const char *key, const char *path)
+{
+	if (path && *path && access(path, R_OK) < 0)
+		log_warn("%s: cannot read %s: %s", key, path, strerror(errno));
+}
+
+int command_check(struct invocation *invocation)
+{
+	const struct config *config = invocation->config;
+	if (config->path)
+		log_debug("read %s", config->path);
+	warn_if_unreadable("password_file", config->pyroscope.password_file);
+	for (size_t i = 0; i < config->n_rules; i++)
+		warn_if_unreadable("jvm_library", config->rules[i].settings.jvm.library);
+
+	CLEANUP(buf_deinit) struct buf text = BUF_INIT(MAX_TEXT);
+	struct error err;
+	int r = config_print(config, &text, &err);
+	if (r == 0 && (r = fd_write_all(STDOUT_FILENO, text.data, text.len)) < 0)
+		error_format(&err, -r, "cannot write to stdout");
+	if (r < 0)
+		log_error("%s", err.message);
+	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
