@@ -12,8 +12,11 @@ struct jfr_options {
 
 struct jfr_summary {
 	size_t n_chunks;
-	struct error warning; // "" unless part of the input was left out, such as a cut-off tail
+	struct error warning; // "" unless something was left out, such as a cut-off tail
 };
+
+/** Whether these first bytes of a file, with gzip undone, are those of a recording. */
+bool jfr_recognise(const void *start, size_t len);
 
 /** Read a whole recording into a new profile. An error names the chunk and the offset. */
 int jfr_read(struct input *input, const struct jfr_options *options, struct profile **ret,

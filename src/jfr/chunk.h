@@ -1,0 +1,52 @@
+// A recording is a run of chunks, each complete in itself. One is in memory at a time.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/input.h"
+
+#define CHUNK_HEADER_SIZE 68
+#define CHUNK_PADDING 16 // readable bytes after the last, so integers can be loaded as words
+
+struct chunk {
+	uint8_t *data;
+	size_t size, capacity;
+	size_t number;	      // from 1
+	uint64_t file_offset; // after gzip is undone
+
+	size_t last_checkpoint, metadata; // offsets in the chunk
+	int64_t start_ns, end_ns;
+	int64_t start_ticks;
+	double ticks_per_ns;
+
+	// The first failure sticks, so a run of reads needs one check at its end.
+	int status;
+	struct error *err;
+	struct error *warning;
+	int64_t steps_left;
+};
+
+void chunk_deinit(struct chunk *chunk);
+
+/** Replace the chunk with the next. Returns 1, 0 after the last whole one, or a negative errno. */
+int chunk_read_next(struct chunk *chunk, struct input *input) MUST_CHECK;
+
+/** Record what is wrong at an offset in the chunk, unless it has failed before. */
+void chunk_fail(struct chunk *chunk, size_t offset, const char *fmt, ...) PRINTF(3, 4)
+	__attribute__((cold));
+/** The same for the negative result of building a table or the profile. True if it is 0. */
+bool chunk_check(struct chunk *chunk, size_t offset, int result);
+/** Add to the recording's warning. */
+void chunk_warn(struct chunk *chunk, const char *fmt, ...) PRINTF(2, 3);
+
+/** Account for work. False if the chunk has failed, now or before. */
+static inline bool chunk_spend(struct chunk *chunk, size_t offset, size_t steps)
+{
+	chunk->steps_left -= (int64_t)steps;
+	if (unlikely(chunk->steps_left < 0))
+		chunk_fail(chunk, offset, "the chunk passes the limit on work for its size");
+	return !chunk->status;
+}
+
+/** The nanoseconds in a span of ticks, rounded as the JDK does; negative if it makes no sense. */
+int64_t chunk_span_ns(const struct chunk *chunk, uint64_t start_ticks, uint64_t ticks);

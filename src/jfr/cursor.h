@@ -1,0 +1,131 @@
+// The checked reader that a chunk's contents go through. A read past the end fails the chunk, and
+// the cursor then stays at its end; the zeros that it returns never reach a caller's profile.
+#pragma once
+
+#include <endian.h>
+#include <string.h>
+
+#include "jfr/chunk.h"
+
+#define VARINT_MORE_BITS 0x8080808080808080
+#define VARINT_MAX_BYTES 9
+
+struct cursor {
+	struct chunk *chunk;
+	const uint8_t *pos, *end;
+};
+
+/** From an offset in the chunk to its end. */
+static inline struct cursor cursor_at(struct chunk *chunk, size_t offset)
+{
+	return (struct cursor){ chunk, chunk->data + offset, chunk->data + chunk->size };
+}
+
+static inline size_t cursor_offset(const struct cursor *cursor)
+{
+	return cursor->pos - cursor->chunk->data;
+}
+
+static inline size_t cursor_left(const struct cursor *cursor)
+{
+	return cursor->end - cursor->pos;
+}
+
+static inline bool cursor_ok(const struct cursor *cursor)
+{
+	return !cursor->chunk->status;
+}
+
+#define cursor_fail(cursor, ...)                                                 \
+	do {                                                                     \
+		chunk_fail((cursor)->chunk, cursor_offset(cursor), __VA_ARGS__); \
+		(cursor)->pos = (cursor)->end;                                   \
+	} while (0)
+
+static inline bool cursor_skip(struct cursor *cursor, uint64_t n)
+{
+	if (unlikely(n > cursor_left(cursor))) {
+		cursor_fail(cursor, "a value runs past the end of its event");
+		return false;
+	}
+	cursor->pos += n;
+	return true;
+}
+
+/** The next 8 bytes. Those past the cursor's end are in the chunk or its padding. */
+static inline uint64_t cursor_word(const struct cursor *cursor)
+{
+	uint64_t word;
+	memcpy(&word, cursor->pos, sizeof(word));
+	return le64toh(word);
+}
+
+static inline uint8_t cursor_byte(struct cursor *cursor)
+{
+	uint8_t byte = *cursor->pos;
+	return cursor_skip(cursor, 1) ? byte : 0;
+}
+
+/** Seven bits a byte, low bits first; a ninth byte has all eight. */
+static inline __attribute__((always_inline)) uint64_t cursor_varint(struct cursor *cursor)
+{
+	uint64_t word = cursor_word(cursor);
+	if (!(word & 0x80))
+		return cursor_skip(cursor, 1) ? word & 0x7f : 0;
+
+	uint64_t stops = ~word & VARINT_MORE_BITS;
+	uint64_t top = stops ? 0 : (uint64_t)cursor->pos[8] << 56;
+	size_t len = stops ? __builtin_ctzll(stops) / 8 + 1 : VARINT_MAX_BYTES;
+	// Drop what follows the last byte, then close the gaps between the groups of seven.
+	word &= stops ^ (stops - 1);
+	word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+	word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+	word = (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
+	return cursor_skip(cursor, len) ? word | top : 0;
+}
+
+static inline void cursor_skip_varints(struct cursor *cursor, uint64_t n)
+{
+	while (n) {
+		uint64_t stops = ~cursor_word(cursor) & VARINT_MORE_BITS;
+		size_t len = VARINT_MAX_BYTES;
+		if (unlikely(!stops)) {
+			n--;
+		} else {
+			// Byte i of this counts the integers that end at or before byte i.
+			uint64_t ended = (stops >> 7) * 0x0101010101010101;
+			uint64_t taken = MIN(n, ended >> 56);
+			uint64_t enough = (ended + (0x80 - taken) * 0x0101010101010101);
+			len = __builtin_ctzll(enough & VARINT_MORE_BITS) / 8 + 1;
+			n -= taken;
+		}
+		if (!cursor_skip(cursor, len))
+			return;
+	}
+}
+
+/** A number of items that each take a byte or more, so that no loop outruns the data. */
+static inline size_t cursor_count(struct cursor *cursor)
+{
+	uint64_t count = cursor_varint(cursor);
+	if (likely(count <= cursor_left(cursor)))
+		return count;
+	cursor_fail(cursor, "a count of %llu is more than its event can hold",
+		    (unsigned long long)count);
+	return 0;
+}
+
+/** Step over the event that starts here. Returns a cursor on its contents, from the type id on. */
+static inline struct cursor cursor_event(struct cursor *cursor)
+{
+	struct cursor event = *cursor;
+	uint64_t size = cursor_varint(&event);
+	if (unlikely(size <= (size_t)(event.pos - cursor->pos) || size > cursor_left(cursor))) {
+		cursor_fail(cursor, "an event cannot have a size of %llu bytes here",
+			    (unsigned long long)size);
+		return *cursor;
+	}
+	cursor->pos += size;
+	event.end = cursor->pos;
+	return event;
+}

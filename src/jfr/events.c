@@ -1,0 +1,321 @@
+#include "jfr/events.h"
+
+#include "base/array.h"
+#include "base/text.h"
+#include "jfr/bounds.h"
+
+#define CPU_OR_WALL (PROFILE_TYPE_BIT(PROFILE_CPU) | PROFILE_TYPE_BIT(PROFILE_WALL))
+#define ONLY(type) PROFILE_TYPE_BIT(PROFILE_##type)
+
+enum event_class {
+	EVENT_SETTING,
+	EVENT_EXECUTION_SAMPLE,
+	EVENT_WALL_SAMPLE,
+	EVENT_CPU_TIME_SAMPLE,
+	EVENT_BYTES,
+	EVENT_MONITOR,
+	EVENT_PARK,
+};
+
+// jdk.NativeMethodSample is absent on purpose: threads that are blocked produce it too.
+static const struct event_rule {
+	const char *name;
+	unsigned types; // the profiles that need it
+	enum event_class class;
+	enum field_name amount; // a number that it must have
+	enum tally_kind kind;	// where the class does not decide
+} event_rules[] = {
+	{ "jdk.ActiveSetting", CPU_OR_WALL, EVENT_SETTING },
+	{ "jdk.ExecutionSample", CPU_OR_WALL, EVENT_EXECUTION_SAMPLE },
+	{ "profiler.WallClockSample", CPU_OR_WALL, EVENT_WALL_SAMPLE, FIELD_SAMPLES },
+	{ "jdk.CPUTimeSample", ONLY(CPU), EVENT_CPU_TIME_SAMPLE },
+	{ "jdk.ObjectAllocationInNewTLAB", ONLY(ALLOC), EVENT_BYTES, FIELD_TLAB_SIZE,
+	  TALLY_IN_TLAB },
+	{ "jdk.ObjectAllocationOutsideTLAB", ONLY(ALLOC), EVENT_BYTES, FIELD_ALLOCATION_SIZE,
+	  TALLY_OUTSIDE_TLAB },
+	{ "jdk.ObjectAllocationSample", ONLY(ALLOC), EVENT_BYTES, FIELD_WEIGHT,
+	  TALLY_ALLOC_SAMPLE },
+	{ "jdk.JavaMonitorEnter", ONLY(LOCK), EVENT_MONITOR, FIELD_DURATION, TALLY_MONITOR },
+	{ "jdk.ThreadPark", ONLY(LOCK), EVENT_PARK, FIELD_DURATION, TALLY_PARK },
+	{ "profiler.LiveObject", ONLY(LIVE), EVENT_BYTES, FIELD_ALLOCATION_SIZE, TALLY_LIVE },
+	{ "profiler.Malloc", ONLY(MALLOC), EVENT_BYTES, FIELD_SIZE, TALLY_MALLOC },
+};
+
+/** How to read one of the chunk's event types. */
+struct plan {
+	const struct event_rule *rule;
+	const struct type *type;
+	const struct field *fields[N_FIELD_NAMES]; // NULL for those that it lacks
+	size_t n_read;				   // the fields after these are of no use
+};
+
+struct scan {
+	struct chunk *chunk;
+	const struct metadata *metadata;
+	const struct jfr_options *options;
+	struct stacks *stacks;
+	struct sampling *sampling;
+	struct tallies *tallies;
+
+	struct plan plans[ARRAY_SIZE(event_rules)];
+	struct keymap plans_by_id;	// of every declared type: an index plus one, or NO_PLAN
+	struct keymap tally_indexes;	// plus one
+	struct keymap states, blockers; // by offset: the answer, plus one
+	struct buf name, text;
+};
+
+/** An event as read: by field name, what field_read() returned. */
+struct event {
+	const struct plan *plan;
+	size_t offset;
+	uint64_t raw[N_FIELD_NAMES];
+};
+
+#define NO_PLAN UINT32_MAX
+
+static void scan_deinit(struct scan *scan)
+{
+	keymap_deinit(&scan->plans_by_id);
+	keymap_deinit(&scan->tally_indexes);
+	keymap_deinit(&scan->states);
+	keymap_deinit(&scan->blockers);
+	buf_deinit(&scan->name);
+	buf_deinit(&scan->text);
+}
+
+void tallies_deinit(struct tallies *tallies)
+{
+	free(tallies->items);
+}
+
+static void make_plan(struct plan *plan, const struct event_rule *rule, const struct type *type)
+{
+	*plan = (struct plan){ .rule = rule, .type = type };
+	for (size_t i = 0; i < type->n_fields; i++) {
+		if (type->fields[i].name != FIELD_OTHER) {
+			plan->fields[type->fields[i].name] = &type->fields[i];
+			plan->n_read = i + 1;
+		}
+	}
+}
+
+static void make_plans(struct scan *scan)
+{
+	const struct metadata *metadata = scan->metadata;
+	if (!chunk_check(scan->chunk, 0, keymap_reserve(&scan->plans_by_id, metadata->n_types)))
+		return;
+	for (const struct type *type = metadata->types; type < metadata->types + metadata->n_types;
+	     type++) {
+		scan->tallies->written_by_jdk |= type->has_settings;
+		keymap_put(&scan->plans_by_id, type->id, NO_PLAN);
+		for (size_t i = 0; i < ARRAY_SIZE(event_rules); i++) {
+			const struct event_rule *rule = &event_rules[i];
+			if (!(rule->types & scan->options->types) ||
+			    !str_eq(type->name, rule->name))
+				continue;
+			if (scan->plans[i].type)
+				chunk_fail(scan->chunk, scan->chunk->metadata,
+					   "%s is declared twice", rule->name);
+			make_plan(&scan->plans[i], rule, type);
+			keymap_put(&scan->plans_by_id, type->id, i + 1);
+		}
+	}
+}
+
+static inline struct value event_value(const struct event *event, enum field_name name)
+{
+	const struct field *field = event->plan->fields[name];
+	return field ? field_value(field, event->raw[name]) : (struct value){ 0 };
+}
+
+static inline uint64_t event_number(const struct event *event, enum field_name name)
+{
+	const struct field *field = event->plan->fields[name];
+	return field && field_is_number(field) ? event->raw[name] : 0;
+}
+
+static int classify_state(struct scan *scan, struct value state)
+{
+	const char *name = value_text(scan->chunk, state, &scan->text);
+	if (str_eq(name, "STATE_DEFAULT"))
+		return TALLY_SAMPLE_DEFAULT;
+	if (str_eq(name, "STATE_RUNNABLE"))
+		return TALLY_SAMPLE_RUNNABLE;
+	return str_eq(name, "STATE_SLEEPING") ? TALLY_SAMPLE_SLEEPING : TALLY_SAMPLE_OTHER;
+}
+
+/** Whether parking on this class is contention. Other parks are threads waiting for work. */
+static int classify_blocker(struct scan *scan, struct value class)
+{
+	const char *name =
+		value_text(scan->chunk, value_get(scan->chunk, class, FIELD_NAME), &scan->text);
+	for (char *dot = strchr(name, '.'); dot; dot = strchr(dot, '.'))
+		*dot = '/';
+	return str_after(name, "java/util/concurrent/locks/Reentrant") ||
+	       str_after(name, "java/util/concurrent/Semaphore");
+}
+
+/** Classify a value, once for each that there is. */
+static inline int classify(struct scan *scan, struct keymap *answers, struct value value,
+			   int (*decide)(struct scan *, struct value))
+{
+	const struct keymap_slot *known = keymap_find(answers, value.offset);
+	if (likely(known))
+		return (int)known->value - 1;
+	int answer = decide(scan, value);
+	if (chunk_check(scan->chunk, value.offset, keymap_reserve(answers, 1)))
+		keymap_put(answers, value.offset, answer + 1);
+	return answer;
+}
+
+static struct tally *new_tally(struct scan *scan, uint64_t key, struct tally tally)
+{
+	struct tallies *tallies = scan->tallies;
+	if (!chunk_check(scan->chunk, 0, keymap_reserve(&scan->tally_indexes, 1)) ||
+	    !chunk_check(scan->chunk, 0,
+			 ARRAY_RESERVE(tallies->items, tallies->capacity, tallies->count + 1)))
+		return NULL;
+	tallies->items[tallies->count++] = tally;
+	keymap_put(&scan->tally_indexes, key, tallies->count);
+	return &tallies->items[tallies->count - 1];
+}
+
+static inline void add(struct scan *scan, const struct event *event, enum tally_kind kind,
+		       struct measure measure)
+{
+	if (unlikely(measure.count < 0 || measure.value < 0)) {
+		scan->tallies->n_negative++;
+		return;
+	}
+	struct value trace = event_value(event, FIELD_STACK_TRACE);
+	uint32_t thread = NO_THREAD_FRAME;
+	if (scan->options->thread_names)
+		thread = stacks_thread_frame(scan->stacks, event_value(event, FIELD_THREAD));
+
+	_Static_assert(JFR_MAX_CHUNK_BYTES < 1u << 31 && N_TALLY_KINDS <= 16 &&
+			       PROFILE_MAX_FRAME_BYTES / sizeof(struct frame) < 1 << 28,
+		       "a tally's key has room for its parts");
+	uint64_t key = (uint64_t)thread << 36 | (uint64_t)kind << 32 | trace.offset;
+	const struct keymap_slot *known = keymap_find(&scan->tally_indexes, key);
+	struct tally *tally = likely(known)
+				      ? &scan->tallies->items[known->value - 1]
+				      : new_tally(scan, key, (struct tally){ kind, thread, trace });
+	if (tally && unlikely(!measure_add_checked(&tally->measure, measure)))
+		chunk_check(scan->chunk, event->offset, -ERANGE);
+}
+
+static void take_setting(struct scan *scan, const struct event *event)
+{
+	const struct type *type = metadata_type(scan->metadata, event_number(event, FIELD_ID));
+	const char *name = value_text(scan->chunk, event_value(event, FIELD_NAME), &scan->name);
+	const char *value = value_text(scan->chunk, event_value(event, FIELD_VALUE), &scan->text);
+	sampling_set(scan->sampling, type ? type->name : "", name, value);
+}
+
+static inline void take_event(struct scan *scan, const struct event *event)
+{
+	const struct event_rule *rule = event->plan->rule;
+	enum tally_kind kind = rule->kind;
+	struct measure measure = { .count = 1 };
+	int64_t amount = 0;
+	if (rule->amount) {
+		const struct field *field = event->plan->fields[rule->amount];
+		if (unlikely(!field || !field_is_number(field))) {
+			chunk_fail(scan->chunk, event->offset, "%s has no number called %s",
+				   rule->name, field_name_text(rule->amount));
+			return;
+		}
+		amount = (int64_t)event->raw[rule->amount];
+	}
+
+	switch (rule->class) {
+	case EVENT_SETTING:
+		take_setting(scan, event);
+		return;
+	case EVENT_EXECUTION_SAMPLE:
+	case EVENT_WALL_SAMPLE:
+		kind = classify(scan, &scan->states, event_value(event, FIELD_STATE),
+				classify_state);
+		if (rule->class == EVENT_WALL_SAMPLE) {
+			kind = kind == TALLY_SAMPLE_RUNNABLE ? TALLY_WALL_RUNNABLE
+							     : TALLY_WALL_OTHER;
+			measure.count = amount;
+		}
+		break;
+	case EVENT_CPU_TIME_SAMPLE:
+		if (event_number(event, FIELD_FAILED))
+			return;
+		amount = chunk_span_ns(scan->chunk, scan->chunk->start_ticks,
+				       event_number(event, FIELD_SAMPLING_PERIOD));
+		kind = amount > 0 ? TALLY_CPU_TIME : TALLY_CPU_TIME_BARE;
+		measure.value = MAX(amount, 0);
+		break;
+	case EVENT_BYTES:
+		measure.value = amount;
+		break;
+	case EVENT_PARK:
+	case EVENT_MONITOR:
+		if (rule->class == EVENT_PARK &&
+		    !classify(scan, &scan->blockers, event_value(event, FIELD_PARKED_CLASS),
+			      classify_blocker))
+			return;
+		measure.value =
+			chunk_span_ns(scan->chunk, event_number(event, FIELD_START_TIME), amount);
+		break;
+	}
+	add(scan, event, kind, measure);
+}
+
+static void scan_events(struct scan *scan)
+{
+	struct chunk *chunk = scan->chunk;
+	struct cursor events = cursor_at(chunk, CHUNK_HEADER_SIZE);
+	struct event event = { 0 };
+	bool met_metadata = false, met_last_checkpoint = false;
+	while (cursor_left(&events) && !chunk->status) {
+		event.offset = cursor_offset(&events);
+		struct cursor cursor = cursor_event(&events);
+		uint64_t id = cursor_varint(&cursor);
+		if (id == TYPE_ID_METADATA || id == TYPE_ID_CHECKPOINT) {
+			met_metadata |= event.offset == chunk->metadata;
+			met_last_checkpoint |= event.offset == chunk->last_checkpoint;
+			scan->tallies->n_checkpoints += id == TYPE_ID_CHECKPOINT;
+			continue;
+		}
+
+		uint32_t index = keymap_probe(&scan->plans_by_id, id)->value;
+		scan->tallies->n_undeclared += !index;
+		if (!index || index == NO_PLAN)
+			continue;
+		event.plan = &scan->plans[index - 1];
+		const struct field *field = event.plan->type->fields;
+		for (size_t n = event.plan->n_read; n; n--, field++)
+			event.raw[field->name] = field_read(&cursor, field);
+		if (chunk_spend(chunk, event.offset, event.plan->n_read))
+			take_event(scan, &event);
+	}
+	// A wrong size can fall back into step with the events, having leapt over some.
+	if (!met_metadata || !met_last_checkpoint)
+		chunk_fail(chunk, met_metadata ? chunk->last_checkpoint : chunk->metadata,
+			   "the header points here, but the events' sizes lead past it");
+}
+
+int events_read(const struct metadata *metadata, const struct jfr_options *options,
+		struct stacks *stacks, struct sampling *sampling, struct tallies *tallies)
+{
+	CLEANUP(scan_deinit)
+	struct scan scan = {
+		.chunk = stacks->chunk,
+		.metadata = metadata,
+		.options = options,
+		.stacks = stacks,
+		.sampling = sampling,
+		.tallies = tallies,
+		.name = BUF_INIT(3 * JFR_MAX_STRING_BYTES),
+		.text = BUF_INIT(3 * JFR_MAX_STRING_BYTES),
+	};
+	make_plans(&scan);
+	if (!scan.chunk->status)
+		scan_events(&scan);
+	return scan.chunk->status;
+}

@@ -1,0 +1,82 @@
+// Chunk by chunk: the metadata, then the pools, then the events. All that outlives a chunk is the
+// profile and the settings, so memory does not grow with the number of chunks.
+#include "jfr/jfr.h"
+
+#include "jfr/ledger.h"
+#include "jfr/pools.h"
+
+struct reader {
+	const struct jfr_options *options;
+	struct chunk chunk;
+	struct sampling sampling;
+	struct ledger ledger;
+	size_t n_undeclared, n_negative;
+};
+
+static void reader_deinit(struct reader *reader)
+{
+	chunk_deinit(&reader->chunk);
+	ledger_deinit(&reader->ledger);
+}
+
+static int read_chunk(struct reader *reader)
+{
+	struct chunk *chunk = &reader->chunk;
+	struct profile *profile = reader->ledger.profile;
+	CLEANUP(metadata_deinit) struct metadata metadata = { 0 };
+	CLEANUP(tallies_deinit) struct tallies tallies = { 0 };
+	CLEANUP(stacks_deinit)
+	struct stacks stacks = stacks_init(chunk, profile, reader->options->line_numbers);
+
+	size_t n_checkpoints = 0;
+	if (metadata_read(&metadata, chunk) < 0 ||
+	    pools_read(&metadata, chunk, &n_checkpoints) < 0 ||
+	    events_read(&metadata, reader->options, &stacks, &reader->sampling, &tallies) < 0)
+		return chunk->status;
+	// Stacks in a checkpoint that the chain misses would pass for events without one.
+	if (n_checkpoints != tallies.n_checkpoints) {
+		chunk_fail(chunk, chunk->last_checkpoint,
+			   "the chain has %zu checkpoints, but the chunk has %zu", n_checkpoints,
+			   tallies.n_checkpoints);
+		return chunk->status;
+	}
+
+	reader->n_undeclared += tallies.n_undeclared;
+	reader->n_negative += tallies.n_negative;
+	profile_cover(profile, chunk->start_ns, chunk->end_ns);
+	return ledger_add_chunk(&reader->ledger, &stacks, &tallies, &reader->sampling);
+}
+
+int jfr_read(struct input *input, const struct jfr_options *options, struct profile **ret,
+	     struct jfr_summary *ret_summary, struct error *err)
+{
+	CLEANUP(profile_unrefp) struct profile *profile = profile_create();
+	if (!profile)
+		return profile_error(err, -ENOMEM);
+	struct jfr_summary summary = { 0 };
+	CLEANUP(reader_deinit)
+	struct reader reader = {
+		.options = options,
+		.chunk = { .err = err, .warning = &summary.warning },
+		.ledger = { .profile = profile, .types = options->types },
+	};
+
+	input_allow_cut_off(input);
+	int r;
+	while ((r = chunk_read_next(&reader.chunk, input)) > 0 && (r = read_chunk(&reader)) == 0)
+		summary.n_chunks++;
+	if (r == 0)
+		r = ledger_finish(&reader.ledger, err);
+	if (r < 0)
+		return r;
+
+	if (reader.n_undeclared)
+		chunk_warn(&reader.chunk, "events left out for a type that is not declared: %zu",
+			   reader.n_undeclared);
+	if (reader.n_negative)
+		chunk_warn(&reader.chunk, "events left out for a negative size or duration: %zu",
+			   reader.n_negative);
+	*ret = TAKE_PTR(profile);
+	*ret_summary = summary;
+	return 0;
+}

@@ -1,0 +1,102 @@
+// The types that a chunk declares. Ids and layouts differ by writer and version, so everything
+// else finds its fields here, by name.
+#pragma once
+
+#include "base/buf.h"
+#include "jfr/chunk.h"
+#include "jfr/keymap.h"
+
+// The two type ids that the format fixes.
+#define TYPE_ID_METADATA 0
+#define TYPE_ID_CHECKPOINT 1
+
+/** The field names that are of use, so that finding a field compares no text. */
+enum field_name {
+	FIELD_OTHER,
+	FIELD_ALLOCATION_SIZE,
+	FIELD_DESCRIPTOR,
+	FIELD_DURATION,
+	FIELD_FAILED,
+	FIELD_FRAMES,
+	FIELD_ID,
+	FIELD_JAVA_NAME,
+	FIELD_LINE_NUMBER,
+	FIELD_METHOD,
+	FIELD_NAME,
+	FIELD_OS_NAME,
+	FIELD_PARKED_CLASS,
+	FIELD_SAMPLES,
+	FIELD_SAMPLING_PERIOD,
+	FIELD_SIZE,
+	FIELD_STACK_TRACE,
+	FIELD_START_TIME,
+	FIELD_STATE,
+	FIELD_THREAD, // eventThread or sampledThread
+	FIELD_TLAB_SIZE,
+	FIELD_TRUNCATED,
+	FIELD_TYPE,
+	FIELD_VALUE,
+	FIELD_WEIGHT,
+	N_FIELD_NAMES
+};
+
+enum encoding {
+	ENCODING_FIELDS,
+	ENCODING_VARINT,
+	ENCODING_BYTE,
+	ENCODING_FLOAT,
+	ENCODING_DOUBLE,
+	ENCODING_STRING,
+};
+
+struct field {
+	struct type *type;
+	uint64_t type_id;
+	enum field_name name;
+	bool pooled; // it holds a key into its type's pool
+	bool array;
+	bool varint; // it is one varint: a number or a key
+};
+
+struct type {
+	uint64_t id;
+	const char *name;
+	enum encoding encoding;
+	struct field *fields;
+	size_t n_fields;
+	size_t n_varints;   // a value is always this many varints; else 0
+	bool has_settings;  // as the JDK's events have, and async-profiler's do not
+	struct keymap pool; // constants' offsets in the chunk
+};
+
+struct metadata {
+	struct buf text; // the string table, each with a NUL
+	uint32_t *strings;
+	size_t n_strings, strings_capacity;
+	struct type *types;
+	size_t n_types, types_capacity;
+	struct field *fields;
+	size_t n_fields, fields_capacity;
+	struct keymap by_id; // index in types, plus one
+};
+
+/** Fill zeroed metadata from the event that the header names. Returns the chunk's status. */
+int metadata_read(struct metadata *metadata, struct chunk *chunk) MUST_CHECK;
+void metadata_deinit(struct metadata *metadata);
+
+static inline struct type *metadata_type(const struct metadata *metadata, uint64_t id)
+{
+	const struct keymap_slot *slot = keymap_find(&metadata->by_id, id);
+	return slot ? &metadata->types[slot->value - 1] : NULL;
+}
+
+static inline const struct field *type_field(const struct type *type, enum field_name name)
+{
+	for (size_t i = 0; i < type->n_fields; i++) {
+		if (type->fields[i].name == name)
+			return &type->fields[i];
+	}
+	return NULL;
+}
+
+const char *field_name_text(enum field_name name);
