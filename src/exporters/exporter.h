@@ -48,6 +48,10 @@ struct exporter {
 	struct exporter_stats stats;
 };
 
+/** Refuse what pyroscope_exporter_create() would: a bad URL, credentials or tenant. */
+int pyroscope_settings_check(const struct pyroscope_settings *settings, struct error *err)
+	MUST_CHECK;
+
 // These copy what they need of the settings. FORMAT_UNSET chooses each exporter's default.
 
 int pyroscope_exporter_create(const struct exporter_host *host,

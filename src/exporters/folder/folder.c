@@ -1,0 +1,133 @@
+// The exporter that writes one file for each snapshot.
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/drops.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "exporters/exporter.h"
+#include "exporters/folder/store.h"
+#include "exporters/lane.h"
+#include "exporters/repeats.h"
+
+struct folder {
+	struct exporter exporter;
+	struct exporter_host host;
+	struct lane lane;
+	struct store store; // the worker's, while the lane runs
+	struct repeats repeats;
+	bool announced_cap;
+};
+
+static struct folder *of_lane(struct lane *lane)
+{
+	return CONTAINER_OF(lane, struct folder, lane);
+}
+
+static void drop(struct folder *self, const struct snapshot *snapshot, int result,
+		 const struct error *err)
+{
+	drops_add(result == -ENOMEM ? DROP_OUT_OF_MEMORY : DROP_FILE_WRITE_FAILED, 1);
+	self->exporter.stats.dropped++;
+	self->exporter.stats.last_error = *err;
+	char subject[256];
+	snprintf(subject, sizeof(subject), "dropped the %s profile of %s",
+		 profile_type_name(snapshot->type), labels_get(&snapshot->labels, LABEL_SERVICE));
+	repeats_warn(&self->repeats, subject, err->message);
+}
+
+static int write_file(struct lane *lane, const struct snapshot *snapshot, struct error *err)
+{
+	return store_write(&of_lane(lane)->store, snapshot, err);
+}
+
+static void collect(struct lane *lane, const struct snapshot *snapshot, int result,
+		    const struct error *err)
+{
+	struct folder *self = of_lane(lane);
+	if (result < 0) {
+		drop(self, snapshot, result, err);
+	} else {
+		self->exporter.stats.delivered++;
+		self->exporter.stats.last_success_ns = clock_realtime();
+	}
+
+	if (self->store.n_removed && !self->announced_cap) {
+		log_info("%s has reached its cap of %" PRId64
+			 " bytes: the oldest profiles make way",
+			 self->store.path, self->store.max_bytes);
+		self->announced_cap = true;
+	}
+	drops_add(DROP_FILE_ROTATED_OUT, self->store.n_removed);
+	self->store.n_removed = 0;
+}
+
+static void settle(struct lane *lane)
+{
+	struct folder *self = of_lane(lane);
+	self->exporter.stats.backlog = lane->count;
+	if (!lane->count && self->host.on_drained)
+		self->host.on_drained(self->host.context);
+}
+
+static void release(struct lane *lane)
+{
+	struct folder *self = of_lane(lane);
+	drops_add(DROP_FILE_ROTATED_OUT, self->store.n_removed);
+	free(self->store.path);
+	free(self);
+}
+
+static void submit(struct exporter *exporter, const struct snapshot *snapshot)
+{
+	struct folder *self = CONTAINER_OF(exporter, struct folder, exporter);
+	struct error err;
+	int r = profile_has_type(snapshot->profile, snapshot->type)
+			? lane_add(&self->lane, snapshot, &err)
+			: 0;
+	if (r < 0)
+		drop(self, snapshot, r, &err);
+	exporter->stats.backlog = self->lane.count;
+}
+
+static void destroy(struct exporter *exporter)
+{
+	struct lane *lane = &CONTAINER_OF(exporter, struct folder, exporter)->lane;
+	if (lane->count)
+		log_warn("%s: gave up on %zu unwritten profile%s", exporter->destination,
+			 lane->count, lane->count == 1 ? "" : "s");
+	drops_add(DROP_UNSENT_AT_EXIT, lane->count);
+	lane_close(lane);
+}
+
+static const struct exporter_ops exporter_ops = { .kind = "folder",
+						  .submit = submit,
+						  .destroy = destroy };
+static const struct lane_ops lane_ops = { write_file, collect, settle, release };
+
+int folder_exporter_create(const struct exporter_host *host, const struct folder_settings *settings,
+			   enum profile_format format, struct exporter **ret, struct error *err)
+{
+	CLEANUP(freep) char *path = strdup(settings->path);
+	CLEANUP(freep) struct folder *self = malloc(sizeof(*self));
+	if (!self || !path)
+		return error_set(err, ENOMEM, "cannot use %s", settings->path);
+	*self = (struct folder){
+		.exporter.ops = &exporter_ops,
+		.host = *host,
+		.lane = { .ops = &lane_ops, .workers = host->workers },
+		.store = {
+			.path = path,
+			.format = format == FORMAT_UNSET ? FORMAT_COLLAPSED : format,
+			.max_bytes = settings->max_bytes,
+			.used_bytes = -1,
+		},
+	};
+	int r = store_prepare(&self->store, err);
+	if (r < 0)
+		return r;
+	str_copy(self->exporter.destination, sizeof(self->exporter.destination), TAKE_PTR(path));
+	*ret = &TAKE_PTR(self)->exporter;
+	return 0;
+}

@@ -1,0 +1,35 @@
+// From a snapshot to requests for /ingest. A request is plain bytes that name no server and hold
+// no credentials, and one snapshot always gives the same ones.
+#pragma once
+
+#include "profile/format.h"
+#include "profile/snapshot.h"
+
+#define REQUEST_MAX_BODY (16 * MIB)
+
+struct request {
+	char subject[192]; // for people, such as "cpu profile of checkout"
+	const char *part;  // such as "cpu" or "alloc outside TLAB"
+	int64_t start_ns;
+	char *query;
+	char content_type[96];
+	char *body;
+	size_t body_len;
+
+	unsigned attempts;
+	struct request *prev, *next;
+};
+
+void request_destroy(struct request *request);
+DEFINE_CLEANUP(struct request *, request_destroy)
+void request_list_destroy(struct request *list);
+
+/** The memory that it takes. */
+size_t request_size(const struct request *request);
+
+/**
+ * Append to a list: for pprof one request for each source that has data, for collapsed text one
+ * in all. After a failure the list holds those that could be built.
+ */
+int requests_build(const struct snapshot *snapshot, enum profile_format format,
+		   struct request **list, struct error *err) MUST_CHECK;

@@ -1,0 +1,268 @@
+#include "exporters/pyroscope/transport.h"
+
+#include <curl/curl.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "build_info.h"
+
+struct transfer {
+	CURL *easy;
+	struct curl_slist *headers;
+	struct request *request;
+	int64_t sent_at;
+	struct buf reply;
+	char failure[CURL_ERROR_SIZE];
+	struct transfer *prev, *next;
+};
+
+struct watch {
+	struct event *event;
+	struct watch *prev, *next;
+};
+
+struct transport {
+	struct event_base *loop;
+	const struct endpoint *endpoint;
+	transport_done_fn *done;
+	void *context;
+
+	CURLM *multi;
+	struct event *timer;
+	struct watch *watches; // libcurl does not always take back its sockets before it ends
+	struct transfer *transfers;
+	size_t n_transfers;
+};
+
+DEFINE_CLEANUP(struct transport *, transport_destroy)
+
+static void transfer_destroy(struct transfer *transfer)
+{
+	curl_easy_cleanup(transfer->easy);
+	curl_slist_free_all(transfer->headers);
+	request_destroy(transfer->request);
+	buf_deinit(&transfer->reply);
+	free(transfer);
+}
+DEFINE_CLEANUP(struct transfer *, transfer_destroy)
+
+static void end_transfer(struct transport *transport, struct transfer *transfer)
+{
+	curl_multi_remove_handle(transport->multi, transfer->easy);
+	DL_DELETE(transport->transfers, transfer);
+	transport->n_transfers--;
+	transfer_destroy(transfer);
+}
+
+static void report(struct transport *transport, struct transfer *transfer, CURLcode result)
+{
+	// A status counts even if the rest of the reply was lost or too long: the server has
+	// decided.
+	struct reply reply = { .text = buf_str(&transfer->reply) };
+	curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &reply.status);
+	if (reply.status < 200)
+		reply = (struct reply){ .text = *transfer->failure ? transfer->failure
+								   : curl_easy_strerror(result) };
+	transport->done(transport->context, TAKE_PTR(transfer->request), transfer->sent_at, &reply);
+}
+
+static void drive(struct transport *transport, curl_socket_t fd, int readiness)
+{
+	int n;
+	curl_multi_socket_action(transport->multi, fd, readiness, &n);
+	for (CURLMsg *message; (message = curl_multi_info_read(transport->multi, &n));) {
+		struct transfer *transfer;
+		DL_SEARCH_SCALAR(transport->transfers, transfer, easy, message->easy_handle);
+		if (message->msg != CURLMSG_DONE || !transfer)
+			continue;
+		report(transport, transfer, message->data.result);
+		end_transfer(transport, transfer);
+	}
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *transport)
+{
+	drive(transport, fd,
+	      (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0));
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *transport)
+{
+	drive(transport, CURL_SOCKET_TIMEOUT, 0);
+}
+
+static void unwatch(struct transport *transport, struct watch *watch)
+{
+	DL_DELETE(transport->watches, watch);
+	event_free(watch->event);
+	free(watch);
+}
+
+// A socket that cannot be watched ends in its request's timeout. Telling libcurl would make it
+// abort every other request too.
+static int watch_socket(CURL *easy, curl_socket_t fd, int action, void *context, void *old_watch)
+{
+	struct transport *transport = context;
+	if (old_watch)
+		unwatch(transport, old_watch);
+	if (action == CURL_POLL_REMOVE)
+		return 0;
+
+	short what = EV_PERSIST | (action & CURL_POLL_IN ? EV_READ : 0) |
+		     (action & CURL_POLL_OUT ? EV_WRITE : 0);
+	struct watch *watch = calloc(1, sizeof(*watch));
+	if (watch && (watch->event = event_new(transport->loop, fd, what, on_ready, transport))) {
+		DL_APPEND(transport->watches, watch);
+		event_add(watch->event, NULL);
+	} else {
+		free(TAKE_PTR(watch));
+	}
+	curl_multi_assign(transport->multi, fd, watch);
+	return 0;
+}
+
+static int set_timer(CURLM *multi, long timeout_ms, void *context)
+{
+	struct transport *transport = context;
+	struct timeval delay = clock_timeval(timeout_ms * NS_PER_MS);
+	return timeout_ms < 0 ? evtimer_del(transport->timer)
+			      : evtimer_add(transport->timer, &delay);
+}
+
+int transport_create(struct event_base *loop, const struct endpoint *endpoint,
+		     transport_done_fn *done, void *context, struct transport **ret,
+		     struct error *err)
+{
+	// Never undone, since a name lookup may outlive the transport that began it.
+	CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+	if (started != CURLE_OK)
+		return error_say(err, EIO, "cannot start libcurl: %s", curl_easy_strerror(started));
+
+	CLEANUP(transport_destroyp) struct transport *transport = malloc(sizeof(*transport));
+	if (transport)
+		*transport = (struct transport){
+			.loop = loop,
+			.endpoint = endpoint,
+			.done = done,
+			.context = context,
+			.multi = curl_multi_init(),
+			.timer = evtimer_new(loop, on_timer, transport),
+		};
+	if (!transport || !transport->multi || !transport->timer)
+		return error_set(err, ENOMEM, "cannot start libcurl");
+	curl_multi_setopt(transport->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+	curl_multi_setopt(transport->multi, CURLMOPT_SOCKETDATA, transport);
+	curl_multi_setopt(transport->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+	curl_multi_setopt(transport->multi, CURLMOPT_TIMERDATA, transport);
+	// By default the pool shrinks with the requests under way, and so empties between windows.
+	curl_multi_setopt(transport->multi, CURLMOPT_MAXCONNECTS, (long)TRANSPORT_MAX_REQUESTS);
+	*ret = TAKE_PTR(transport);
+	return 0;
+}
+
+void transport_destroy(struct transport *transport)
+{
+	if (!transport)
+		return;
+	while (transport->transfers)
+		end_transfer(transport, transport->transfers);
+	curl_multi_cleanup(transport->multi);
+	while (transport->watches)
+		unwatch(transport, transport->watches);
+	if (transport->timer)
+		event_free(transport->timer);
+	free(transport);
+}
+
+static size_t keep_reply(char *data, size_t size, size_t len, void *context)
+{
+	// Taking less than is offered ends the transfer.
+	struct buf *reply = context;
+	len = MIN(len, reply->limit - reply->len);
+	return buf_append(reply, data, len) < 0 ? 0 : len;
+}
+
+// A command that the agent starts must not inherit a connection.
+static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+static bool add_header(struct transfer *transfer, const char *name, const char *value)
+{
+	char *line;
+	if (asprintf(&line, "%s:%s%s", name, *value ? " " : "", value) < 0)
+		return false;
+	struct curl_slist *headers = curl_slist_append(transfer->headers, line);
+	free(line);
+	transfer->headers = headers ?: transfer->headers;
+	return headers;
+}
+
+static bool set_destination(struct transfer *transfer, const struct endpoint *endpoint,
+			    const char *query)
+{
+	CURL *easy = transfer->easy;
+	char *url;
+	if (asprintf(&url, "%s/ingest?%s", endpoint->base_url, query) < 0)
+		return false;
+	CURLcode result = curl_easy_setopt(easy, CURLOPT_URL, url);
+	free(url);
+	return result == CURLE_OK &&
+	       (!endpoint->tenant || add_header(transfer, "X-Scope-OrgID", endpoint->tenant)) &&
+	       curl_easy_setopt(easy, CURLOPT_USERNAME, endpoint->user) == CURLE_OK &&
+	       curl_easy_setopt(easy, CURLOPT_PASSWORD, endpoint->password) == CURLE_OK;
+}
+
+static void set_behaviour(struct transfer *transfer, int64_t timeout_ns)
+{
+	CURL *easy = transfer->easy;
+	curl_easy_setopt(easy, CURLOPT_USERAGENT, "stoker/" STOKER_VERSION);
+	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(timeout_ns / NS_PER_MS, 1));
+	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+	// Without this, a request that times out in a name lookup waits for it, and stops the loop.
+	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
+	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, keep_reply);
+	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &transfer->reply);
+	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->failure);
+}
+
+int transport_send(struct transport *transport, struct request *request)
+{
+	CLEANUP(transfer_destroyp) struct transfer *transfer = malloc(sizeof(*transfer));
+	if (!transfer)
+		return -ENOMEM;
+	*transfer = (struct transfer){
+		.easy = curl_easy_init(),
+		.sent_at = clock_monotonic(),
+		.reply = BUF_INIT(TRANSPORT_MAX_REPLY),
+	};
+	// An empty Expect saves libcurl's wait for "100 Continue" before a large body.
+	if (!transfer->easy || !set_destination(transfer, transport->endpoint, request->query) ||
+	    !add_header(transfer, "Content-Type", request->content_type) ||
+	    !add_header(transfer, "Expect", ""))
+		return -ENOMEM;
+	set_behaviour(transfer, transport->endpoint->timeout_ns);
+	curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
+	curl_easy_setopt(transfer->easy, CURLOPT_POSTFIELDSIZE, (long)request->body_len);
+	curl_easy_setopt(transfer->easy, CURLOPT_POSTFIELDS, request->body);
+	if (curl_multi_add_handle(transport->multi, transfer->easy) != CURLM_OK)
+		return -ENOMEM;
+
+	transfer->request = request;
+	DL_APPEND(transport->transfers, transfer);
+	transport->n_transfers++;
+	transfer = NULL;
+	return 0;
+}
+
+size_t transport_count(const struct transport *transport)
+{
+	return transport->n_transfers;
+}
