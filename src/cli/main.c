@@ -9,6 +9,7 @@
 
 static int (*const handlers[N_COMMANDS])(struct invocation *invocation) = {
 	[COMMAND_CHECK] = command_check,
+	[COMMAND_CONVERT] = command_convert,
 };
 
 /** The command with this name, or -1 after saying that there is none. */

@@ -1,4 +1,7 @@
 sources += files(
   'check.c',
+  'convert.c',
+  'destination.c',
   'help.c',
+  'load.c',
 )

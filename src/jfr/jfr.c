@@ -11,12 +11,24 @@ struct reader {
 	struct sampling sampling;
 	struct ledger ledger;
 	size_t n_undeclared, n_negative;
+	unsigned other_types;
 };
 
 static void reader_deinit(struct reader *reader)
 {
 	chunk_deinit(&reader->chunk);
 	ledger_deinit(&reader->ledger);
+}
+
+/** Look at what else a chunk has, so that an empty profile can be explained. */
+static int survey_chunk(struct reader *reader, const struct metadata *metadata,
+			struct stacks *stacks)
+{
+	const struct jfr_options everything = { .types = PROFILE_TYPES_ALL };
+	CLEANUP(tallies_deinit) struct tallies tallies = { 0 };
+	int r = events_read(metadata, &everything, stacks, &reader->sampling, &tallies);
+	reader->other_types |= ledger_types_of(&tallies, &reader->sampling);
+	return r;
 }
 
 static int read_chunk(struct reader *reader)
@@ -44,7 +56,10 @@ static int read_chunk(struct reader *reader)
 	reader->n_undeclared += tallies.n_undeclared;
 	reader->n_negative += tallies.n_negative;
 	profile_cover(profile, chunk->start_ns, chunk->end_ns);
-	return ledger_add_chunk(&reader->ledger, &stacks, &tallies, &reader->sampling);
+	int r = ledger_add_chunk(&reader->ledger, &stacks, &tallies, &reader->sampling);
+	if (r == 0 && !profile->stacks.count)
+		r = survey_chunk(reader, &metadata, &stacks);
+	return r;
 }
 
 int jfr_read(struct input *input, const struct jfr_options *options, struct profile **ret,
@@ -76,6 +91,8 @@ int jfr_read(struct input *input, const struct jfr_options *options, struct prof
 	if (reader.n_negative)
 		chunk_warn(&reader.chunk, "events left out for a negative size or duration: %zu",
 			   reader.n_negative);
+	if (!profile->stacks.count)
+		summary.other_types = reader.other_types;
 	*ret = TAKE_PTR(profile);
 	*ret_summary = summary;
 	return 0;

@@ -5,7 +5,8 @@
 // Chunks closer together than this belong to one recording.
 #define MIN_GAP_NS 1000000000
 
-static const enum profile_source plain_sources[N_TALLY_KINDS] = {
+// Samples are left at SOURCE_CPU, which holds unless is_wall_sample() says otherwise.
+static const enum profile_source sources[N_TALLY_KINDS] = {
 	[TALLY_IN_TLAB] = SOURCE_ALLOC_IN_TLAB,
 	[TALLY_OUTSIDE_TLAB] = SOURCE_ALLOC_OUTSIDE_TLAB,
 	[TALLY_ALLOC_SAMPLE] = SOURCE_ALLOC_SAMPLE,
@@ -76,6 +77,27 @@ static bool is_wall_sample(enum tally_kind kind, const struct sample_rules *rule
 	       kind == TALLY_WALL_OTHER;
 }
 
+static bool stands_in_for_cpu(enum tally_kind kind, const struct sample_rules *rules)
+{
+	return rules->derive_cpu && (kind == TALLY_SAMPLE_RUNNABLE || kind == TALLY_WALL_RUNNABLE);
+}
+
+unsigned ledger_types_of(const struct tallies *tallies, const struct sampling *sampling)
+{
+	struct sample_rules rules = sampling_rules(sampling, tallies->written_by_jdk);
+	unsigned types = 0;
+	for (size_t i = 0; i < tallies->count; i++) {
+		enum tally_kind kind = tallies->items[i].kind;
+		if (is_wall_sample(kind, &rules))
+			types |= PROFILE_TYPE_BIT(PROFILE_WALL);
+		else
+			types |= PROFILE_TYPE_BIT(profile_source_type(sources[kind]));
+		if (stands_in_for_cpu(kind, &rules))
+			types |= PROFILE_TYPE_BIT(PROFILE_CPU);
+	}
+	return types;
+}
+
 int ledger_add_chunk(struct ledger *ledger, struct stacks *stacks, const struct tallies *tallies,
 		     const struct sampling *sampling)
 {
@@ -87,8 +109,7 @@ int ledger_add_chunk(struct ledger *ledger, struct stacks *stacks, const struct 
 		enum tally_kind kind = tally->kind;
 		if (is_wall_sample(kind, &rules)) {
 			add(ledger, stacks, tally, SOURCE_WALL, rules.wall_ns);
-			if (rules.derive_cpu &&
-			    (kind == TALLY_SAMPLE_RUNNABLE || kind == TALLY_WALL_RUNNABLE))
+			if (stands_in_for_cpu(kind, &rules))
 				add_cpu(ledger, stacks, tally, RIVAL_RUNNABLE_WALL, rules.wall_ns);
 		} else if (kind <= TALLY_SAMPLE_OTHER) {
 			add_cpu(ledger, stacks, tally, RIVAL_CPU_SAMPLES, rules.cpu_ns);
@@ -97,8 +118,8 @@ int ledger_add_chunk(struct ledger *ledger, struct stacks *stacks, const struct 
 			add_cpu(ledger, stacks, tally, RIVAL_CPU_TIME,
 				kind == TALLY_CPU_TIME ? 0 : rules.cpu_time_ns);
 		} else {
-			add(ledger, stacks, tally, plain_sources[kind], 0);
-			if (profile_source_type(plain_sources[kind]) == PROFILE_ALLOC)
+			add(ledger, stacks, tally, sources[kind], 0);
+			if (profile_source_type(sources[kind]) == PROFILE_ALLOC)
 				note_rival(ledger, chunk,
 					   kind == TALLY_ALLOC_SAMPLE ? RIVAL_ALLOC_SAMPLES
 								      : RIVAL_TLAB);

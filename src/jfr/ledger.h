@@ -34,5 +34,7 @@ void ledger_deinit(struct ledger *ledger);
 /** Returns the chunk's status. */
 int ledger_add_chunk(struct ledger *ledger, struct stacks *stacks, const struct tallies *tallies,
 		     const struct sampling *sampling) MUST_CHECK;
+/** The PROFILE_TYPE_BIT()s that these tallies would add to. */
+unsigned ledger_types_of(const struct tallies *tallies, const struct sampling *sampling);
 /** Choose among the rivals, which completes the profile. */
 int ledger_finish(struct ledger *ledger, struct error *err) MUST_CHECK;

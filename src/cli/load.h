@@ -1,0 +1,25 @@
+// Loading a file that the user names: JFR, pprof or collapsed, plain or gzipped, told by content.
+#pragma once
+
+#include "jfr/jfr.h"
+
+struct load_options {
+	struct jfr_options jfr;
+	// Collapsed text does not say what it measures.
+	enum profile_type collapsed_type;
+	int64_t collapsed_rate;
+};
+
+/** What to call a path in messages. */
+const char *load_path_name(const char *path);
+
+/**
+ * Read a path, or standard input for "-", and log any warning. ret_types gets the
+ * PROFILE_TYPE_BIT()s of the profile or, if that is empty, of what else the file has.
+ * An error names the file.
+ */
+int load_profile(const char *path, const struct load_options *options, struct profile **ret,
+		 unsigned *ret_types, struct error *err) MUST_CHECK;
+
+/** Say that a file with these types lacks the one that was asked for. */
+void load_warn_missing(const char *path, enum profile_type missing, unsigned types);
