@@ -3,6 +3,8 @@
 import os
 
 import pytest
+from pyroscope import BINARY, Pyroscope
+from receiver import Receiver
 from support import STOKER
 
 
@@ -21,3 +23,26 @@ def private_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("STOKER_CONFIG", os.devnull)
     monkeypatch.setenv("STOKER_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def receiver():
+    """A strict stand-in for Pyroscope."""
+    with Receiver() as server:
+        yield server
+    assert not server.clashes, "different uploads shared a type, labels and millisecond"
+
+
+@pytest.fixture(scope="session")
+def start_pyroscope(tmp_path_factory):
+    """Makes real servers, for `with`. Its users are skipped where there is no binary."""
+    if not BINARY:
+        pytest.skip("no Pyroscope server: set PYROSCOPE_BIN, or put pyroscope on PATH")
+    return lambda **options: Pyroscope(tmp_path_factory.mktemp("pyroscope"), **options)
+
+
+@pytest.fixture
+def pyroscope(start_pyroscope):
+    """A real server with default limits and no data."""
+    with start_pyroscope() as server:
+        yield server
