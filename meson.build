@@ -40,5 +40,21 @@ libraries = [
 ]
 
 subdir('src')
-executable('stoker', 'src/cli/main.c', dependencies: internal, install: true)
+
+# The JVM collector looks for the library beside the executable, then where it is installed.
+bundled = []
+if get_option('async_profiler') != ''
+  bundled += custom_target('async-profiler',
+    input: get_option('async_profiler'),
+    output: 'libasyncProfiler.so',
+    # Unlike cp, this never writes into a file that a running JVM has mapped.
+    command: [find_program('install'), '-m', '644', '@INPUT@', '@OUTPUT@'],
+    install: true,
+    install_dir: bundle_dir,
+  )
+endif
+
+executable('stoker', 'src/cli/main.c', dependencies: internal, link_depends: bundled, install: true)
+install_data('config/stoker.ini', install_dir: get_option('datadir') / 'stoker')
+
 subdir('tests')

@@ -15,5 +15,6 @@ foreach name, test_sources : unit_tests
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     dependencies: [internal, cmocka],
   )
-  test(name, program, protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 300)
+  # scripts/test counts the cases. Meson's own TAP reader takes cmocka's skips for failures.
+  test(name, program, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 300)
 endforeach

@@ -1,11 +1,35 @@
 """Fixtures for the end-to-end tests, which run the real binary."""
 
 import os
+from pathlib import Path
 
 import pytest
 from pyroscope import BINARY, Pyroscope
 from receiver import Receiver
 from support import STOKER
+
+
+def sees_only_ancestors():
+    """Whether every process in sight is this one or led to it, as in a new PID namespace."""
+    ancestors, pid = set(), os.getpid()
+    try:
+        while pid:
+            ancestors.add(str(pid))
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    except OSError:
+        return False
+    return set(filter(str.isdigit, os.listdir("/proc"))) == ancestors
+
+
+# Decided before any test has started a process.
+ISOLATED = "TEST_NO_NAMESPACE" not in os.environ and sees_only_ancestors()
+
+
+@pytest.fixture
+def pid_namespace():
+    """For tests of --all and --pgrep, which must find no process but those of the tests."""
+    if not ISOLATED:
+        pytest.skip("needs the PID namespace that scripts/test makes")
 
 
 def pytest_sessionstart(session):

@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# Getting from a fresh checkout to build/stoker: source this, then call build_stoker.
+
+# shellcheck source=scripts/lib/packages.sh
+source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
+
+ASYNC_PROFILER_VERSION=4.5
+ASYNC_PROFILER_SHA256=d0184907de67ca63363f1a6333c75eb7414fb3e13c564641304fe0fdca97363e
+
+# Set ASYNC_PROFILER to this machine's libasyncProfiler.so, fetching it the first time.
+fetch_async_profiler() {
+	local platform version=$ASYNC_PROFILER_VERSION
+	case $(uname -m) in
+	x86_64) platform=linux-x64 ;;
+	aarch64) platform=linux-arm64 ;;
+	*) die "async-profiler $version has no build for $(uname -m)" ;;
+	esac
+	ASYNC_PROFILER=$CACHE/async-profiler-$version/$platform/libasyncProfiler.so
+	[[ ! -f $ASYNC_PROFILER ]] || return 0
+
+	need maven:command:mvn unzip:command:unzip
+	say "Fetching tools.profiler:async-profiler:$version with Maven"
+	quietly mvn --batch-mode --quiet --update-snapshots -f "$ROOT/scripts/lib/async-profiler.pom" \
+		-Dprofiler.version="$version" -Dmaven.repo.local="$CACHE/maven" validate </dev/null ||
+		die "Maven could not fetch async-profiler $version"
+
+	local jar=$CACHE/maven/tools/profiler/async-profiler/$version/async-profiler-$version.jar
+	[[ $(sha256sum <"$jar") == "$ASYNC_PROFILER_SHA256 "* ]] ||
+		die "$jar does not have the SHA-256 $ASYNC_PROFILER_SHA256; delete it and try again"
+	mkdir -p "${ASYNC_PROFILER%/*}"
+	unzip -p "$jar" "$platform/libasyncProfiler.so" >"$ASYNC_PROFILER.$$" ||
+		die "cannot unpack $jar"
+	mv "$ASYNC_PROFILER.$$" "$ASYNC_PROFILER"
+}
+
+# quietly COMMAND...: show the command's output only if it fails.
+quietly() {
+	local output
+	output=$("$@" 2>&1) && return
+	printf '%s\n' "$output" >&2
+	return 1
+}
+
+# configure_build DIR OPTION=VALUE...: options that are not named keep their value.
+configure_build() {
+	local dir=$ROOT/$1 option mode=() current=true
+	shift
+	for option; do
+		grep -qsxF "${option/=/ = }" "$dir/meson-private/cmd_line.txt" || current=false
+	done
+	if [[ -f $dir/build.ninja ]]; then
+		! $current || return 0
+		mode=(--reconfigure)
+	fi
+	quietly meson setup "${mode[@]}" "${@/#/-D}" "$dir" "$ROOT" ||
+		die "meson cannot set up $dir; if it is left from another set-up, delete it"
+}
+
+# compile DIR [TARGET...]
+compile() {
+	local dir=$1
+	shift
+	[[ $(ninja -C "$ROOT/$dir" -n "$@" 2>&1) != *"no work to do"* ]] || return 0
+	say "Building in $dir/"
+	quietly ninja -C "$ROOT/$dir" "$@" || die "the build failed"
+}
+
+# build_stoker [OPTION=VALUE...]: leave an optimised build/stoker, with async-profiler beside it.
+# shellcheck disable=SC2120
+build_stoker() {
+	need_build_packages
+	fetch_async_profiler
+	configure_build build buildtype=debugoptimized b_sanitize=none b_coverage=false \
+		async_profiler="$ASYNC_PROFILER" "$@"
+	compile build stoker
+}

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Finding what is missing on this machine, and installing it on Debian and Ubuntu.
+# Everything here talks on stderr, so that a script's stdout stays its own.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+# shellcheck disable=SC2034 # for the scripts that source this
+CACHE=$ROOT/.cache
+# Not whichever is first on PATH: this one sees the distribution's packages.
+PYTHON=/usr/bin/python3
+
+# ip lives here, which is not on every user's PATH.
+PATH=$PATH:/usr/sbin:/sbin
+
+say() {
+	printf '==> %s\n' "$*" >&2
+}
+
+die() {
+	printf 'error: %s\n' "$*" >&2
+	exit 1
+}
+
+# have KIND NAME: whether a command, pkg-config library, header or Python module is here.
+have() {
+	case $1 in
+	command) command -v "$2" ;;
+	library) pkg-config --exists "$2" ;;
+	header) printf '#include <%s>\n' "$2" | "${CC:-cc}" -E - ;;
+	python) "$PYTHON" -c "import $2" ;;
+	esac >/dev/null 2>&1
+}
+
+# need PACKAGE:KIND:NAME...: install each package unless what it is wanted for is already here.
+need() {
+	local wanted package kind name missing=()
+	for wanted; do
+		IFS=: read -r package kind name <<<"$wanted"
+		have "$kind" "$name" ||
+			[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+
+	have command apt-get || die "install what Debian calls: ${missing[*]}"
+	local apt=(env DEBIAN_FRONTEND=noninteractive
+		apt-get -qq -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300)
+	if ((EUID == 0)); then
+		say "Installing: ${missing[*]}"
+	else
+		have command sudo || die "as root, run: apt-get install ${missing[*]}"
+		say "Installing with sudo: ${missing[*]}"
+		apt=(sudo "${apt[@]}")
+	fi
+	# One broken third-party source fails the update, though the rest is fine.
+	"${apt[@]}" update >&2 || say "apt-get update failed; trying with the lists at hand"
+	"${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 </dev/null ||
+		die "cannot install: ${missing[*]}"
+}
+
+# shellcheck disable=SC2120
+need_build_packages() {
+	need gcc:command:cc libc6-dev:header:stdio.h meson:command:meson ninja-build:command:ninja \
+		pkg-config:command:pkg-config protobuf-c-compiler:command:protoc-c \
+		libcurl4-openssl-dev:library:libcurl libevent-dev:library:libevent_core \
+		libinih-dev:library:inih libjson-c-dev:library:json-c \
+		libprotobuf-c-dev:library:libprotobuf-c zlib1g-dev:library:zlib \
+		libxxhash-dev:header:xxhash.h uthash-dev:header:uthash.h "$@"
+}
+
+need_jdk() {
+	need default-jdk-headless:command:javac
+}
+
+need_test_packages() {
+	need_build_packages libcmocka-dev:library:cmocka python3-pytest:python:pytest \
+		util-linux:command:unshare mount:command:mount iproute2:command:ip tini:command:tini
+}
