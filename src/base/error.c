@@ -8,9 +8,13 @@ static void append_cause(struct error *err, const char *cause)
 {
 	size_t len = strlen(err->message);
 	// The cause matters more than the end of an overlong context.
-	size_t cause_len = strnlen(cause, sizeof(err->message) * 3 / 4);
-	len = MIN(len, sizeof(err->message) - cause_len - 3);
-	snprintf(err->message + len, sizeof(err->message) - len, ": %.*s", (int)cause_len, cause);
+	size_t cause_len = strlen(cause), kept = MIN(cause_len, sizeof(err->message) * 3 / 4);
+	len = MIN(len, sizeof(err->message) - kept - 3);
+	// An overlong cause loses its middle, since its own cause stands at its end.
+	size_t tail_len = kept < cause_len ? kept / 4 : 0;
+	const char *gap = tail_len ? "..." : "";
+	snprintf(err->message + len, sizeof(err->message) - len, ": %.*s%s%s",
+		 (int)(kept - tail_len - strlen(gap)), cause, gap, cause + cause_len - tail_len);
 }
 
 void error_format(struct error *err, int errnum, const char *fmt, ...)
