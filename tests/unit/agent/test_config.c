@@ -1,0 +1,251 @@
+// What the commands get from config_load(). tests/e2e/test_check.py has the messages and syntax.
+#include "unit.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "agent/values.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/spelling.h"
+#include "base/text.h"
+#include "profile/format.h"
+
+#define WORDS(...) ((char *[]){ __VA_ARGS__, NULL })
+#define NONE ((char *[]){ NULL })
+
+static int ini_fd;
+static char ini_path[32]; // the default file, which a test may also name
+static struct config *config;
+static struct error err;
+
+static int setup(void **state)
+{
+	ini_fd = memfd_create("ini", 0);
+	snprintf(ini_path, sizeof(ini_path), "/proc/self/fd/%d", ini_fd);
+	return ini_fd < 0;
+}
+
+static int teardown(void **state)
+{
+	config_destroy(config);
+	return close(ini_fd);
+}
+
+static int load(enum command command, const char *ini, char **envp, char **argv)
+{
+	assert_ok(ftruncate(ini_fd, 0));
+	assert_int_equal(pwrite(ini_fd, ini, strlen(ini), 0), strlen(ini));
+	struct config_source source = {
+		.command = command, .argv = argv, .envp = envp, .default_path = ini_path
+	};
+	while (argv[source.argc])
+		source.argc++;
+	config_destroy(TAKE_PTR(config));
+	return config_load(&source, &config, &err);
+}
+
+static const struct rule *general(void)
+{
+	return config_general_rule(config);
+}
+
+static void defaults(void **state)
+{
+	assert_ok(load(COMMAND_RUN, "", NONE, NONE));
+	assert_int_equal(config->n_rules, 1);
+	assert_true(selector_is_empty(&general()->selector));
+	assert_int_equal(general()->settings.events, PROFILE_TYPE_BIT(PROFILE_CPU) |
+							     PROFILE_TYPE_BIT(PROFILE_ALLOC) |
+							     PROFILE_TYPE_BIT(PROFILE_LOCK));
+	assert_int_equal(general()->settings.rate, 99);
+	assert_int_equal(config->interval_ns, 10 * NS_PER_SEC);
+	assert_int_equal(config->folder.max_bytes, 1000000000);
+	assert_int_equal(config->log_level, LOG_LEVEL_INFO);
+	assert_int_equal(config->format, FORMAT_UNSET);
+	assert_int_equal(config->type, -1);
+	assert_null(config->state_dir);
+	assert_null(config->folder.path);
+}
+
+static void each_layer_beats_the_one_below(void **state)
+{
+	const char *ini =
+		"[target a]\nall=yes\nservice=target\n[target b]\npid=1\n[agent]\nservice=file";
+	assert_ok(load(COMMAND_RUN, ini, NONE, NONE));
+	assert_string_equal(config->rules[0].service, "target");
+	assert_string_equal(config->rules[1].service, "file");
+	assert_string_equal(general()->service, "file");
+
+	char **envp = WORDS("STOKER_SERVICE=variable", "PYROSCOPE_APPLICATION_NAME=sdk");
+	assert_ok(load(COMMAND_RUN, ini, envp + 1, NONE));
+	assert_string_equal(config->rules[0].service, "sdk");
+	assert_ok(load(COMMAND_RUN, ini, envp, NONE));
+	assert_string_equal(config->rules[0].service, "variable");
+	assert_ok(load(COMMAND_RUN, ini, envp, WORDS("--label", "service_name=flag")));
+	assert_string_equal(config->rules[0].service, "flag");
+	assert_int_equal(config->rules[0].labels.count, 0);
+}
+
+static void labels_merge_by_key(void **state)
+{
+	assert_ok(load(COMMAND_RUN,
+		       "[labels]\na=file\nb=file\nc=file\ngone=file\n[target "
+		       "t]\npid=1\nlabel=b=target\nlabel=gone=",
+		       WORDS("PYROSCOPE_LABELS=c=sdk, d=sdk,"), WORDS("--label", "d=x,e=y")));
+	CLEANUP(buf_deinit) struct buf text = BUF_INIT(KIB);
+	assert_ok(labels_format(&config->rules[0].labels, &text));
+	assert_string_equal(text.data, "a=file,b=target,c=sdk,d=x_e=y");
+}
+
+static void a_higher_selection_replaces_a_lower_one(void **state)
+{
+	const char *ini = "[agent]\nall=true\npgrep=java\nexclude=a\n[target t]\npid=1";
+	char **envp = WORDS("STOKER_PID=2,3", "STOKER_EXCLUDE=b");
+	assert_ok(load(COMMAND_RUN, ini, envp, WORDS("-c", ini_path, "--exclude", "c")));
+	assert_false(general()->selector.all);
+	assert_int_equal(general()->selector.pgrep.texts.count, 0);
+	assert_int_equal(general()->selector.pids.count, 2);
+	assert_int_equal(config->exclude.texts.count, 3);
+	assert_int_equal(config->n_rules, 2);
+	assert_int_equal(config->rules[0].selector.pids.count, 1);
+
+	assert_ok(load(COMMAND_RUN, ini, envp, WORDS("--", "java", "--pid")));
+	assert_true(selector_is_empty(&general()->selector));
+	assert_string_equal(config->command.items[1], "--pid");
+	assert_int_equal(config->n_rules, 1); // the default file's targets are left out
+
+	assert_ok(load(COMMAND_RUN, ini, WORDS("STOKER_ALL=false"), NONE));
+	assert_false(general()->selector.all);
+	assert_non_null(pattern_list_match(&general()->selector.pgrep, "/bin/java -jar"));
+	assert_int_equal(config->n_rules, 2);
+}
+
+static void a_password_and_its_file_are_one_setting(void **state)
+{
+	const char *ini = "[pyroscope]\npassword_file=/token";
+	assert_ok(load(COMMAND_RUN, ini, WORDS("STOKER_PASSWORD=pw\n"), NONE));
+	assert_string_equal(config->pyroscope.password, "pw");
+	assert_null(config->pyroscope.password_file);
+	assert_ok(load(COMMAND_RUN, ini, WORDS("STOKER_PASSWORD=pw"), WORDS("--password-file=/b")));
+	assert_null(config->pyroscope.password);
+	assert_string_equal(config->pyroscope.password_file, "/b");
+	assert_int_equal(load(COMMAND_RUN, "[pyroscope]\npassword=a\npassword_file=b", NONE, NONE),
+			 -EINVAL);
+}
+
+static void passwords_arrive_whole(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "a;b#c", "a;b#c" },
+		{ "#abc", "#abc" },
+		{ "a #b", "a #b" },
+		{ "a=b:c==", "a=b:c==" },
+		{ "\" a ; b \" ; why", " a ; b " },
+		{ "'it''s'", "it's" },
+		{ "a\"b\\", "a\"b\\" },
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		char ini[128];
+		snprintf(ini, sizeof(ini), "[pyroscope]\r\npassword = %s\r\n", cases[i][0]);
+		assert_ok(load(COMMAND_PUSH, ini, NONE, WORDS("file")));
+		assert_string_equal(config->pyroscope.password, cases[i][1]);
+	}
+}
+
+static void convert_ignores_the_agents_settings(void **state)
+{
+	char **envp = WORDS("STOKER_FORMAT=pprof", "STOKER_OUTPUT=dir", "STOKER_CONFIG=/absent",
+			    "PYROSCOPE_SERVER_ADDRESS=nonsense");
+	assert_ok(load(COMMAND_CONVERT, "broken", envp, WORDS("-")));
+	assert_int_equal(config->format, FORMAT_UNSET);
+	assert_null(config->output_file);
+
+	assert_ok(load(COMMAND_CONVERT, "[agent]\nformat=pprof\nthread_names=on", NONE,
+		       WORDS("-c", ini_path, "--output", "out", "--type=Malloc", "--", "-in")));
+	assert_int_equal(config->format, FORMAT_UNSET);
+	assert_true(general()->settings.thread_names);
+	assert_string_equal(config->output_file, "out");
+	assert_int_equal(config->type, PROFILE_MALLOC);
+	assert_string_equal(config->files.items[0], "-in");
+
+	assert_ok(load(COMMAND_CONVERT, "", NONE, WORDS("in", "-oout", "--format", "pprof")));
+	assert_string_equal(config->output_file, "out");
+	assert_int_equal(config->format, FORMAT_PPROF);
+}
+
+static void commands_take_only_their_own_arguments(void **state)
+{
+	assert_ok(load(COMMAND_STATUS, "[agent]\nstate_dir=/s\nrate=0\n[target t]\npgrep=(", NONE,
+		       WORDS("--json")));
+	assert_string_equal(config->state_dir, "/s");
+	assert_true(config->json);
+
+	assert_int_equal(load(COMMAND_STATUS, "", NONE, WORDS("--pid", "1")), -EINVAL);
+	assert_contains(err.message, "'stoker status' does not take --pid");
+	assert_int_equal(load(COMMAND_STATUS, "", NONE, WORDS("file")), -EINVAL);
+	assert_int_equal(load(COMMAND_CONVERT, "", NONE, NONE), -EINVAL);
+	assert_int_equal(load(COMMAND_CONVERT, "", NONE, WORDS("a", "b")), -EINVAL);
+	assert_int_equal(load(COMMAND_RUN, "", NONE, WORDS("java")), -EINVAL);
+	assert_contains(err.message, "goes after --");
+	assert_ok(load(COMMAND_PUSH, "", NONE, WORDS("a", "--rate", "19", "b")));
+	assert_int_equal(config->files.count, 2);
+}
+
+static void the_default_file_is_optional_and_can_be_replaced(void **state)
+{
+	assert_ok(load(COMMAND_RUN, "broken", WORDS("STOKER_CONFIG=/dev/null"), NONE));
+	assert_int_equal(load(COMMAND_RUN, "", WORDS("STOKER_CONFIG=/absent"), NONE), -EINVAL);
+	assert_ok(config_load(&(struct config_source){ .default_path = "/absent" }, &config, &err));
+	assert_null(config->path);
+}
+
+/** Under LeakSanitizer this also shows that no failure leaks. */
+static void every_prefix_of_a_file_loads_or_names_a_line(void **state)
+{
+	const char *ini =
+		"[agent]\nexclude = '(a|b)' ; c\nservice = x\n[labels]\nk = v\n[pyroscope]\n"
+		"url = http://u:p@h:1\n[target \"t\"]\npgrep = [a-z]\nlabel = a=b\npid = 1, 2\n";
+	for (size_t len = 0; len <= strlen(ini); len++) {
+		CLEANUP(freep) char *prefix = strndup(ini, len);
+		if (load(COMMAND_RUN, prefix, NONE, NONE) < 0)
+			assert_non_null(str_after(err.message, ini_path));
+	}
+	assert_int_equal(config->n_rules, 2);
+}
+
+static void the_table_is_consistent(void **state)
+{
+	FOR_EACH_OPTION(option) {
+		assert_true(option->key || (option->flag && option->scope == SCOPE_CONFIG));
+		assert_int_equal(!option->key, option->section == SECTION_NONE);
+		assert_int_equal(!option->argument, option->type == &value_switch);
+		assert_true(!option->key || option_by_key(option->key) == option);
+		for (const struct option_spec *other = option_table; other < option; other++) {
+			if (!(option->commands & other->commands))
+				continue;
+			assert_false(option->flag && other->flag &&
+				     spelling_same(option->flag, other->flag));
+			assert_false(option->letter && option->letter == other->letter);
+		}
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(defaults),
+		cmocka_unit_test(each_layer_beats_the_one_below),
+		cmocka_unit_test(labels_merge_by_key),
+		cmocka_unit_test(a_higher_selection_replaces_a_lower_one),
+		cmocka_unit_test(a_password_and_its_file_are_one_setting),
+		cmocka_unit_test(passwords_arrive_whole),
+		cmocka_unit_test(convert_ignores_the_agents_settings),
+		cmocka_unit_test(commands_take_only_their_own_arguments),
+		cmocka_unit_test(the_default_file_is_optional_and_can_be_replaced),
+		cmocka_unit_test(every_prefix_of_a_file_loads_or_names_a_line),
+		cmocka_unit_test(the_table_is_consistent),
+	};
+	return cmocka_run_group_tests(tests, setup, teardown);
+}

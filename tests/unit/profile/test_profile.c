@@ -1,0 +1,119 @@
+#include "unit.h"
+
+#include "profile/profile.h"
+
+static uint32_t stack_of(struct profile *profile, const char *root, const char *leaf)
+{
+	uint32_t frames[2], stack;
+	assert_ok(profile_intern_named_frame(profile, root, FRAME_JAVA, &frames[0]));
+	assert_ok(profile_intern_named_frame(profile, leaf, FRAME_JAVA, &frames[1]));
+	assert_ok(profile_intern_stack(profile, frames, 2, &stack));
+	return stack;
+}
+
+static const struct frame *root_of(const struct profile *profile, uint32_t stack)
+{
+	size_t depth;
+	return profile_frame(profile, profile_stack(profile, stack, &depth)[0]);
+}
+
+static int add(struct profile *profile, enum profile_source source, uint32_t stack, int64_t value)
+{
+	return profile_add(profile, source, stack, (struct measure){ .count = 1, .value = value });
+}
+
+static void sources_add_up_by_type(void **state)
+{
+	CLEANUP(profile_unrefp) struct profile *profile = profile_create();
+	uint32_t first = stack_of(profile, "a", "b"), second = stack_of(profile, "b", "a");
+	assert_int_equal(stack_of(profile, "a", "b"), first);
+	assert_ok(add(profile, SOURCE_MONITOR, second, 10));
+	assert_ok(add(profile, SOURCE_PARK, second, 5));
+	assert_ok(add(profile, SOURCE_PARK, first, 1));
+
+	assert_true(measure_is_zero(profile_measure(profile, SOURCE_MONITOR, first)));
+	assert_int_equal(profile_type_measure(profile, PROFILE_LOCK, second).value, 15);
+	assert_int_equal(profile_type_total(profile, PROFILE_LOCK).count, 3);
+	assert_false(profile_has_type(profile, PROFILE_CPU));
+	profile_clear_source(profile, SOURCE_PARK);
+	assert_int_equal(profile_type_total(profile, PROFILE_LOCK).value, 10);
+}
+
+static void bad_measures_change_nothing(void **state)
+{
+	CLEANUP(profile_unrefp) struct profile *profile = profile_create();
+	uint32_t stack = stack_of(profile, "a", "b");
+	assert_int_equal(add(profile, SOURCE_CPU, stack, -1), -ERANGE);
+	assert_ok(add(profile, SOURCE_CPU, stack, INT64_MAX / 4));
+	assert_int_equal(add(profile, SOURCE_CPU, stack, INT64_MAX / 4), -ERANGE);
+	assert_int_equal(profile_type_total(profile, PROFILE_CPU).count, 1);
+}
+
+static void empty_stacks_and_bad_names_stay_readable(void **state)
+{
+	CLEANUP(profile_unrefp) struct profile *profile = profile_create();
+	uint32_t stack;
+	assert_ok(profile_intern_stack(profile, NULL, 0, &stack));
+	assert_string_equal(profile_string(profile, root_of(profile, stack)->name),
+			    FRAME_NAME_NO_STACK);
+	stack = stack_of(profile, "x\xff", "y");
+	assert_string_equal(profile_string(profile, root_of(profile, stack)->name), "x\ufffd");
+}
+
+static void merging_translates_ids(void **state)
+{
+	CLEANUP(profile_unrefp) struct profile *into = profile_create(), *from = profile_create();
+	uint32_t shared = stack_of(into, "main", "work");
+	assert_ok(add(into, SOURCE_CPU, shared, 10));
+	profile_cover(into, 200, 300);
+
+	struct frame frame = { .line = 7, .kind = FRAME_NATIVE };
+	uint32_t id, stack;
+	assert_ok(profile_intern_string(from, "gc", 2, &frame.name));
+	assert_ok(profile_intern_string(from, "libjvm.so", 9, &frame.module));
+	assert_ok(profile_intern_frame(from, &frame, &id));
+	assert_ok(profile_intern_stack(from, &id, 1, &stack));
+	assert_ok(add(from, SOURCE_WALL, stack, 3));
+	assert_ok(add(from, SOURCE_CPU, stack_of(from, "main", "work"), 5));
+	profile_cover(from, 100, 250);
+	profile_cover(from, 0, 999);
+
+	assert_ok(profile_merge(into, from));
+	assert_int_equal(into->stacks.count, 2);
+	assert_int_equal(profile_measure(into, SOURCE_CPU, shared).value, 15);
+	assert_int_equal(profile_measure(into, SOURCE_WALL, 1).value, 3);
+	assert_string_equal(profile_string(into, root_of(into, 1)->module), "libjvm.so");
+	assert_int_equal(root_of(into, 1)->line, 7);
+	assert_int_equal(into->start_ns, 100);
+	assert_int_equal(into->end_ns, 300);
+}
+
+static void a_reference_keeps_the_profile(void **state)
+{
+	struct profile *first = profile_create();
+	assert_ok(add(first, SOURCE_LIVE, stack_of(first, "a", "b"), 8));
+	CLEANUP(profile_unrefp) struct profile *second = profile_ref(first);
+	profile_unref(first);
+	assert_int_equal(profile_type_total(second, PROFILE_LIVE).value, 8);
+}
+
+static void type_names_read_back(void **state)
+{
+	for (int type = 0; type < N_PROFILE_TYPES; type++)
+		assert_int_equal(profile_type_from_name(profile_type_name(type)), type);
+	assert_int_equal(profile_type_from_name("Wall"), PROFILE_WALL);
+	assert_int_equal(profile_type_from_name("heap"), -EINVAL);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(sources_add_up_by_type),
+		cmocka_unit_test(bad_measures_change_nothing),
+		cmocka_unit_test(empty_stacks_and_bad_names_stay_readable),
+		cmocka_unit_test(merging_translates_ids),
+		cmocka_unit_test(a_reference_keeps_the_profile),
+		cmocka_unit_test(type_names_read_back),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
