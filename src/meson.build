@@ -3,6 +3,7 @@ bundle_dir = get_option('libdir') / 'stoker'
 build_info = configuration_data()
 build_info.set_quoted('STOKER_VERSION', meson.project_version())
 build_info.set_quoted('STOKER_BUNDLE_DIR', get_option('prefix') / bundle_dir)
+build_info.set_quoted('STOKER_BUNDLE_FROM_BIN', '..' / bundle_dir)
 configure_file(output: 'build_info.h', configuration: build_info)
 
 # Each folder adds to these. Data flows down the list; a folder includes only earlier ones.

@@ -4,4 +4,6 @@ sources += files(
   'destination.c',
   'help.c',
   'load.c',
+  'run.c',
+  'status.c',
 )

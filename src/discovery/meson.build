@@ -1,3 +1,13 @@
 sources += files(
+  'as_user.c',
+  'cgroup.c',
+  'in_root.c',
+  'maps.c',
+  'matcher.c',
+  'process.c',
+  'procfs.c',
+  'runtime.c',
+  'scanner.c',
   'selector.c',
+  'service_name.c',
 )

@@ -1,6 +1,9 @@
 #include "discovery/selector.h"
 
+#include <string.h>
+
 #include "base/array.h"
+#include "base/hash.h"
 
 int pattern_list_add(struct pattern_list *list, const char *text, struct error *err)
 {
@@ -65,4 +68,24 @@ bool selector_is_empty(const struct selector *selector)
 {
 	return !selector->pids.count && !selector->pgrep.texts.count && !selector->cgroups.count &&
 	       !selector->all;
+}
+
+static uint64_t mix(uint64_t sum, const void *data, size_t len)
+{
+	uint64_t pair[] = { sum, hash_bytes(data, len) };
+	return hash_bytes(pair, sizeof(pair));
+}
+
+static uint64_t mix_list(uint64_t sum, const struct string_list *list)
+{
+	for (size_t i = 0; i < list->count; i++)
+		sum = mix(sum, list->items[i], strlen(list->items[i]));
+	return mix(sum, &list->count, sizeof(list->count));
+}
+
+uint64_t selector_fingerprint(const struct selector *selector)
+{
+	uint64_t sum =
+		mix(selector->all, selector->pids.items, selector->pids.count * sizeof(pid_t));
+	return mix_list(mix_list(sum, &selector->pgrep.texts), &selector->cgroups);
 }

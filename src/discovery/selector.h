@@ -3,6 +3,7 @@
 
 #include <regex.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -40,3 +41,6 @@ void pid_list_deinit(struct pid_list *list);
 
 void selector_deinit(struct selector *selector);
 bool selector_is_empty(const struct selector *selector);
+
+/** Equal for selectors that select the same, so that one can be found again after a reload. */
+uint64_t selector_fingerprint(const struct selector *selector);

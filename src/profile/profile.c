@@ -242,3 +242,12 @@ struct measure profile_type_total(const struct profile *profile, enum profile_ty
 	}
 	return sum;
 }
+
+bool profile_is_empty(const struct profile *profile)
+{
+	for (int source = 0; source < N_PROFILE_SOURCES; source++) {
+		if (!measure_is_zero(profile->series[source].total))
+			return false;
+	}
+	return true;
+}

@@ -163,6 +163,8 @@ struct measure profile_type_measure(const struct profile *profile, enum profile_
 				    uint32_t stack);
 struct measure profile_type_total(const struct profile *profile, enum profile_type type);
 
+bool profile_is_empty(const struct profile *profile);
+
 static inline bool profile_has_type(const struct profile *profile, enum profile_type type)
 {
 	return !measure_is_zero(profile_type_total(profile, type));

@@ -1,0 +1,24 @@
+// The agent's private socket, in its state folder. A client sends one line; the agent answers with
+// one JSON document and closes.
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#define CONTROL_MAX_REPLY (256 * MIB)
+
+struct control;
+
+/** Append the answer to a request. Returns 0, or a negative errno to close with no answer. */
+typedef int control_handler(const char *request, struct buf *reply, void *context);
+
+/** The caller has claimed the folder, and keeps state_fd open until control_destroy(). */
+int control_create(struct event_base *loop, int state_fd, control_handler *handler, void *context,
+		   struct control **ret, struct error *err) MUST_CHECK;
+void control_destroy(struct control *control);
+
+/** The client's side. It blocks for a few seconds at most. */
+int control_ask(const char *state_path, const char *request, struct buf *reply, struct error *err)
+	MUST_CHECK;

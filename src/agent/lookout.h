@@ -1,0 +1,34 @@
+// Runs the scanner on a worker, again and again, and brings each result back to the loop.
+#pragma once
+
+#include "agent/config.h"
+#include "base/work.h"
+#include "discovery/scanner.h"
+
+struct lookout;
+
+struct lookout_host {
+	struct event_base *loop;
+	struct work_pool *workers;
+	/** The result is NULL if the scan failed. The lookout is not busy during the call. */
+	void (*on_scan)(const struct scan_result *result, bool reconfigured, void *context);
+	void *context;
+};
+
+int lookout_create(const struct lookout_host *host, struct lookout **ret, struct error *err)
+	MUST_CHECK;
+/** It must not be busy. */
+void lookout_destroy(struct lookout *lookout);
+
+/** A scan is under way, and is reading the configuration. */
+bool lookout_is_busy(const struct lookout *lookout);
+
+/**
+ * Scan at once and from then on by this configuration, which is borrowed until the next. It must
+ * not be busy. A failure changes nothing.
+ */
+int lookout_configure(struct lookout *lookout, const struct config *config, struct error *err)
+	MUST_CHECK;
+
+/** Start no more scans, and report none. */
+void lookout_stop(struct lookout *lookout);

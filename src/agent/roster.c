@@ -1,0 +1,256 @@
+#include "agent/roster.h"
+
+#include <limits.h>
+
+#include "base/clock.h"
+#include "base/drops.h"
+#include "base/log.h"
+#include "base/text.h"
+
+static struct member *member_of(struct target *target)
+{
+	return CONTAINER_OF(target, struct member, target);
+}
+
+static void member_destroy(struct member *member)
+{
+	process_unref(member->target.process);
+	labels_deinit(&member->labels);
+	free(member->rule);
+	free(member);
+}
+DEFINE_CLEANUP(struct member *, member_destroy)
+
+static void on_collected(struct target *target, struct profile *profile)
+{
+	struct member *member = member_of(target);
+	struct roster *roster = member->roster;
+	if (!profile_is_empty(profile))
+		member->last_data_ns = clock_realtime();
+	window_add(member->awaited ? &roster->closing : &roster->open, &member->labels, profile);
+}
+
+static void count_answer(struct roster *roster)
+{
+	if (!--roster->n_awaited)
+		event_active(roster->on_complete, EV_TIMEOUT, 0);
+}
+
+static void on_rotated(struct target *target)
+{
+	struct member *member = member_of(target);
+	if (member->awaited)
+		count_answer(member->roster);
+	member->awaited = false;
+}
+
+static void on_stopped(struct target *target)
+{
+	struct member *member = member_of(target);
+	on_rotated(target);
+	HASH_DEL(member->roster->members, member);
+	member_destroy(member);
+}
+
+static enum log_level level_of_change(const struct member *member)
+{
+	// A broad selector sweeps up many processes that nobody expects to be profiled.
+	bool named = !member->inherited && str_after(member->match.text, "pid ");
+	switch (member->target.state) {
+	case TARGET_FAILED:
+	case TARGET_DEGRADED:
+		return member->collector || named ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG;
+	case TARGET_SKIPPED:
+		return member->collector || named ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG;
+	case TARGET_PROFILING:
+		return member->announced ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO;
+	default:
+		return LOG_LEVEL_DEBUG;
+	}
+}
+
+static void on_state_changed(struct target *target)
+{
+	struct member *member = member_of(target);
+	struct roster *roster = member->roster;
+	const char *reason = target->reason.message;
+	struct error line;
+	error_format(&line, 0, "%s (pid %d, %s): %s%s%s",
+		     labels_get(&member->labels, LABEL_SERVICE), target->process->pid,
+		     runtime_name(target->process->runtime), target_state_name(target->state),
+		     *reason ? ": " : "", reason);
+	log_message(level_of_change(member), "%s", line.message);
+	member->announced = target->state == TARGET_PROFILING || target->state == TARGET_IDLE;
+
+	// What a collector has to say tells more than a process that has none.
+	int rank = (int)target->state + (member->collector ? N_TARGET_STATES : 0);
+	if (rank >= roster->worst_rank) {
+		roster->worst_rank = rank;
+		roster->worst_state = line;
+	}
+}
+
+static const struct target_events target_events = {
+	.collected = on_collected,
+	.rotated = on_rotated,
+	.stopped = on_stopped,
+	.state_changed = on_state_changed,
+};
+
+static int make_labels(const struct rule *rule, const struct process *process,
+		       struct labels *labels)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+	gethostname(host, sizeof(host) - 1);
+	if (labels_set(labels, LABEL_HOST, host) < 0 ||
+	    labels_set(labels, LABEL_RUNTIME, runtime_name(process->runtime)) < 0 ||
+	    labels_set_all(labels, &rule->labels) < 0)
+		return -ENOMEM;
+
+	// A name of nothing but white space sets no label.
+	const char *names[] = { rule->service ?: "", process->service, "unknown" };
+	for (size_t i = 0; i < ARRAY_SIZE(names) && !labels_get(labels, LABEL_SERVICE); i++) {
+		if (labels_set(labels, LABEL_SERVICE, names[i]) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int apply_rule(struct member *member, const struct config *config,
+		      const struct selection *selection)
+{
+	const struct rule *rule = &config->rules[selection->match.rule];
+	CLEANUP(labels_deinit) struct labels labels = { 0 };
+	CLEANUP(freep) char *name = rule->name ? strdup(rule->name) : NULL;
+	if ((rule->name && !name) || make_labels(rule, selection->process, &labels) < 0)
+		return -ENOMEM;
+
+	labels_deinit(&member->labels);
+	member->labels = labels;
+	labels = (struct labels){ 0 };
+	free(member->rule);
+	member->rule = TAKE_PTR(name);
+	member->match = selection->match;
+	member->inherited = selection->inherited;
+	member->target.settings = rule->settings;
+	member->target.interval_ns = config->interval_ns;
+	return 0;
+}
+
+static void start_collector(struct member *member)
+{
+	struct target *target = &member->target;
+	const struct process *process = target->process;
+	const struct collector_ops *collector = collector_for(process->runtime);
+	struct error err;
+	if (process->unreadable) {
+		bool denied = process->unreadable == EACCES || process->unreadable == EPERM;
+		error_format(&err, process->unreadable, "cannot read its memory map%s",
+			     denied ? " (run stoker as its user, or with CAP_SYS_PTRACE)" : "");
+		target_set_state(target, TARGET_FAILED, err.message);
+	} else if (!collector) {
+		error_format(&err, 0, "there is no collector for the %s runtime",
+			     runtime_name(process->runtime));
+		target_set_state(target, TARGET_SKIPPED, err.message);
+	} else {
+		member->collector = collector;
+		if (collector->start(&member->roster->host, target, &err) < 0) {
+			target_set_state(target, TARGET_FAILED, err.message);
+			member->collector = NULL;
+		}
+	}
+}
+
+static int add_member(struct roster *roster, const struct config *config,
+		      const struct selection *selection)
+{
+	CLEANUP(member_destroyp) struct member *member = malloc(sizeof(*member));
+	if (!member)
+		return -ENOMEM;
+	*member = (struct member){
+		.target = { .process = process_ref(selection->process), .events = &target_events },
+		.roster = roster,
+		.selected = true,
+	};
+	if (apply_rule(member, config, selection) < 0)
+		return -ENOMEM;
+	HASH_ADD_PTR(roster->members, target.process, member);
+	if (!member->hh.tbl)
+		return -ENOMEM;
+	start_collector(TAKE_PTR(member));
+	return 0;
+}
+
+/** The member may be gone afterwards. */
+static void stop_member(struct member *member)
+{
+	if (member->stopping)
+		return;
+	member->stopping = true;
+	if (member->collector)
+		member->collector->stop(&member->target);
+	else
+		on_stopped(&member->target);
+}
+
+void roster_sync(struct roster *roster, const struct config *config, const struct scan_result *scan,
+		 bool reconfigured)
+{
+	for (size_t i = 0; i < scan->n_selections; i++) {
+		const struct selection *selection = &scan->selections[i];
+		struct member *member;
+		HASH_FIND_PTR(roster->members, &selection->process, member);
+		int r = member ? 0 : add_member(roster, config, selection);
+		if (member && (reconfigured || member->match.rule != selection->match.rule))
+			r = apply_rule(member, config, selection);
+		if (member)
+			member->selected = true;
+		if (r < 0) {
+			log_warn("pid %d: %s", selection->process->pid, strerror(-r));
+			drops_add(DROP_OUT_OF_MEMORY, 1);
+		}
+	}
+
+	struct member *member, *next;
+	HASH_ITER(hh, roster->members, member, next) {
+		bool selected = member->selected;
+		member->selected = false;
+		if (!selected)
+			stop_member(member);
+	}
+}
+
+void roster_close_window(struct roster *roster, bool last)
+{
+	roster->closing = roster->open;
+	roster->open = (struct window){ 0 };
+
+	// One extra, so that the window is not complete before all have been asked.
+	roster->n_awaited = 1;
+	struct member *member, *next;
+	HASH_ITER(hh, roster->members, member, next) {
+		member->awaited = member->collector;
+		roster->n_awaited += member->awaited;
+		if (last)
+			stop_member(member);
+		else if (member->collector && !member->stopping)
+			member->collector->rotate(&member->target);
+	}
+	count_answer(roster);
+}
+
+size_t roster_stop_waiting(struct roster *roster)
+{
+	size_t n_late = roster->n_awaited;
+	for (struct member *member = roster->members; roster->n_awaited; member = member->hh.next) {
+		roster->n_awaited -= member->awaited;
+		member->awaited = false;
+	}
+	return n_late;
+}
+
+void roster_deinit(struct roster *roster)
+{
+	window_deinit(&roster->open);
+	window_deinit(&roster->closing);
+}

@@ -1,0 +1,54 @@
+// The targets: pairs each selected process with its collector and labels, and sorts what the
+// collectors hand over into the open window or the one that is closing.
+#pragma once
+
+#include <uthash.h>
+
+#include "agent/config.h"
+#include "agent/window.h"
+#include "collectors/collector.h"
+#include "discovery/scanner.h"
+
+struct member {
+	struct target target;
+	struct roster *roster;
+	const struct collector_ops *collector; // NULL if it is not profiled
+
+	char *rule; // the [target] section, or NULL
+	struct match match;
+	bool inherited;
+	struct labels labels;
+	int64_t last_data_ns; // real time, or 0
+
+	bool announced; // the log has said that it is profiled
+	bool selected;	// by the scan that is being taken in
+	bool stopping;
+	bool awaited;	   // the closing window has yet to hear from it
+	UT_hash_handle hh; // by target.process
+};
+
+struct roster {
+	struct collector_host host;
+	/** Made active when the closing window has heard from all its targets. */
+	struct event *on_complete;
+
+	struct member *members;
+	struct window open, closing;
+	size_t n_awaited;
+	// The worst state that any target has had, or "", for saying why a run had no profile.
+	struct error worst_state;
+	int worst_rank;
+};
+
+/** All targets must have stopped. */
+void roster_deinit(struct roster *roster);
+
+/** Start, update and stop targets, so that they are the selection. */
+void roster_sync(struct roster *roster, const struct config *config, const struct scan_result *scan,
+		 bool reconfigured);
+
+/** The open window becomes the closing one, which must be empty. With `last`, all targets stop. */
+void roster_close_window(struct roster *roster, bool last);
+
+/** Stop waiting. What a late target hands over goes to the open window. Returns how many are. */
+size_t roster_stop_waiting(struct roster *roster);

@@ -1,0 +1,13 @@
+// The folder where an agent keeps what is its own. One agent has it at a time.
+#pragma once
+
+#include <limits.h>
+
+#include "base/error.h"
+
+/** The configured path, or the default for this user if that is NULL. */
+int state_dir_path(const char *configured, char path[static PATH_MAX], struct error *err)
+	MUST_CHECK;
+
+/** Create and lock the folder. Returns its descriptor, which holds the lock, or -EBUSY. */
+int state_dir_claim(const char *path, struct error *err) MUST_CHECK;

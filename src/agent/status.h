@@ -1,0 +1,16 @@
+// The document that `stoker status --json` prints.
+#pragma once
+
+#include "agent/outlets.h"
+#include "agent/roster.h"
+
+struct status_source {
+	const struct config *config;
+	const struct roster *roster;
+	const struct outlets *outlets;
+	int64_t started_ns;
+	uint64_t n_windows;
+};
+
+/** Returns 0 or a negative errno. */
+int status_format(const struct status_source *source, struct buf *out) MUST_CHECK;

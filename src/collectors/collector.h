@@ -1,0 +1,30 @@
+// A collector is one constant table of operations and one line in registry.c. All operations are
+// called on the event loop, and none blocks.
+#pragma once
+
+#include "base/work.h"
+#include "collectors/target.h"
+
+struct collector_host {
+	struct event_base *loop;
+	struct work_pool *workers;
+};
+
+struct collector_ops {
+	unsigned runtimes; // RUNTIME_BIT()s
+
+	/** Refuse at start-up, or at a reload, settings that could never work. */
+	int (*check)(const struct collector_settings *settings, struct error *err);
+
+	/** Begin with a target. After a failure the collector knows nothing of it. */
+	int (*start)(const struct collector_host *host, struct target *target, struct error *err);
+	/** A window has closed: hand over its data, then call rotated(). */
+	void (*rotate)(struct target *target);
+	/** Hand over what is left and clean up, then call stopped(). It answers a rotate() too. */
+	void (*stop)(struct target *target);
+};
+
+/** The collector for a runtime, or NULL. */
+const struct collector_ops *collector_for(enum runtime runtime);
+
+int collectors_check(const struct collector_settings *settings, struct error *err) MUST_CHECK;

@@ -1,0 +1,12 @@
+// The agent's own copy of async-profiler's library.
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "collectors/settings.h"
+
+#define LIBRARY_MAX_SIZE (64 * MIB)
+
+/** Read the configured library, else the bundled one, into a buffer with that limit. */
+int library_read(const struct jvm_settings *settings, struct buf *bytes, struct error *err)
+	MUST_CHECK;

@@ -1,0 +1,17 @@
+// The counters that HotSpot publishes in /tmp/hsperfdata_USER/PID.
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+/** The most that HotSpot allows for -XX:PerfDataMemorySize. */
+#define PERFDATA_MAX_SIZE (2 * MIB)
+
+struct perfdata {
+	bool booted;
+	bool attach_disabled;
+};
+
+/** False if the bytes are not such a file. Whatever is missing from one reads as false. */
+bool perfdata_parse(const void *data, size_t size, struct perfdata *ret);

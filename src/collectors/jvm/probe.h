@@ -1,0 +1,18 @@
+// Looks at a JVM from outside, without touching it, to decide whether attach is safe.
+#pragma once
+
+#include "collectors/settings.h"
+#include "discovery/process.h"
+
+struct jvm_facts {
+	pid_t ns_pid;
+	struct credentials credentials;
+	char library[SETTINGS_PATH_SIZE]; // our async-profiler, if it is loaded already
+};
+
+/**
+ * Returns 0 if attach is safe, -EAGAIN while the JVM boots, -ENOTSUP if it must be left alone, or
+ * another errno. known_for_ns is how long the process has been seen to be a JVM.
+ */
+int jvm_probe(const struct process *process, int64_t known_for_ns, struct jvm_facts *ret,
+	      struct error *err) MUST_CHECK;

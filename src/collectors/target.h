@@ -1,0 +1,47 @@
+// A selected process, as the agent and its collector share it. Used on the event loop only.
+#pragma once
+
+#include "collectors/settings.h"
+#include "discovery/process.h"
+#include "profile/profile.h"
+
+enum target_state {
+	TARGET_STARTING,
+	TARGET_PROFILING,
+	TARGET_IDLE,	 // profiled, but it did nothing in the last window
+	TARGET_DEGRADED, // profiled, with something missing
+	TARGET_SKIPPED,	 // left alone on purpose
+	TARGET_FAILED,
+	N_TARGET_STATES
+};
+
+struct target;
+
+/** How a collector answers the agent. It may call these at once, or later from the loop. */
+struct target_events {
+	/** Data for the current window. The agent takes over the reference. */
+	void (*collected)(struct target *target, struct profile *profile);
+	/** Everything up to the last rotate() has been handed over. */
+	void (*rotated)(struct target *target);
+	/** The collector is done with the target, which is freed. */
+	void (*stopped)(struct target *target);
+	void (*state_changed)(struct target *target);
+};
+
+struct target {
+	struct process *process;
+	const struct target_events *events;
+	// A reload can change these two; a collector follows at its next rotate().
+	struct collector_settings settings;
+	int64_t interval_ns;
+
+	enum target_state state;
+	struct error reason;
+	const char *engine; // static text, or NULL
+	void *session;	    // the collector's own
+};
+
+const char *target_state_name(enum target_state state);
+
+/** The reason says why the state is not TARGET_PROFILING; it is "" when it is. */
+void target_set_state(struct target *target, enum target_state state, const char *reason);

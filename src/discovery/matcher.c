@@ -1,0 +1,163 @@
+#include "discovery/matcher.h"
+
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "discovery/cgroup.h"
+
+static const struct pinned_pid *find_pin(const struct matcher *matcher, pid_t pid)
+{
+	for (size_t i = 0; i < matcher->n_pins; i++) {
+		if (matcher->pins[i].pid == pid)
+			return &matcher->pins[i];
+	}
+	return NULL;
+}
+
+static int pin_pid(pid_t pid, struct pinned_pid *ret, struct error *err)
+{
+	CLEANUP(closep) int proc_fd = proc_open(pid);
+	struct proc_stat stat;
+	struct proc_status status;
+	int r = proc_fd < 0 ? proc_fd : proc_read_stat(proc_fd, &stat);
+	if (r == 0)
+		r = proc_read_status(proc_fd, &status);
+	if (r == -ENOENT || r == -ESRCH || (r == 0 && proc_stat_is_dead(&stat)))
+		return error_say(err, ESRCH, "no running process has pid %d", pid);
+	if (r != 0)
+		return error_set(err, -r, "cannot read /proc/%d", pid);
+	if (status.tgid != pid)
+		return error_say(err, ESRCH, "%d is a thread; its process has pid %d", pid,
+				 status.tgid);
+	if (stat.kernel_thread)
+		return error_say(err, ESRCH, "pid %d is a kernel thread", pid);
+	*ret = (struct pinned_pid){ .pid = pid, .start_ticks = stat.start_ticks };
+	return 0;
+}
+
+static int add_rule(struct matcher *matcher, const struct selector *selector,
+		    const struct matcher *previous, struct error *err)
+{
+	matcher->rules[matcher->n_rules++] =
+		(struct match_rule){ selector, selector_fingerprint(selector) };
+	matcher->needs_arguments |= selector->pgrep.texts.count > 0;
+	matcher->needs_cgroup |= selector->cgroups.count > 0;
+	if (selector->all || selector->pgrep.texts.count || selector->cgroups.count)
+		matcher->only_pids = false;
+
+	for (size_t i = 0; i < selector->pids.count; i++) {
+		const struct pinned_pid *known = find_pin(previous, selector->pids.items[i]);
+		struct pinned_pid *pin = &matcher->pins[matcher->n_pins++];
+		if (known)
+			*pin = *known;
+		else if (pin_pid(selector->pids.items[i], pin, err) < 0)
+			return -ESRCH;
+	}
+	return 0;
+}
+
+int matcher_init(struct matcher *matcher, const struct match_settings *settings,
+		 const struct matcher *previous, struct error *err)
+{
+	size_t n_pids = 0;
+	for (size_t i = 0; i < settings->n_selectors; i++)
+		n_pids += settings->selectors[i]->pids.count;
+	*matcher = (struct matcher){
+		.rules = calloc(settings->n_selectors + 1, sizeof(*matcher->rules)),
+		.pins = calloc(n_pids + 1, sizeof(*matcher->pins)),
+		.exclude = settings->exclude,
+		.needs_arguments = settings->exclude->texts.count > 0,
+		.only_pids = true,
+	};
+	int r = matcher->rules && matcher->pins ? 0 : error_set(err, ENOMEM, "cannot select");
+	for (size_t i = 0; r == 0 && i < settings->n_selectors; i++)
+		r = add_rule(matcher, settings->selectors[i], previous, err);
+	if (r < 0)
+		matcher_deinit(matcher);
+	return r;
+}
+
+void matcher_deinit(struct matcher *matcher)
+{
+	free(matcher->rules);
+	free(matcher->pins);
+	*matcher = (struct matcher){ 0 };
+}
+
+size_t matcher_find_rule(const struct matcher *matcher, const struct matcher *previous, size_t rule)
+{
+	for (size_t i = 0; rule < previous->n_rules && i < matcher->n_rules; i++) {
+		if (matcher->rules[i].fingerprint == previous->rules[rule].fingerprint)
+			return i;
+	}
+	return NO_RULE;
+}
+
+bool matcher_names_pid(const struct matcher *matcher, pid_t pid)
+{
+	return find_pin(matcher, pid);
+}
+
+static int read_command_line(const struct candidate *candidate, struct buf *line)
+{
+	int r = proc_read_words(candidate->proc_fd, "cmdline", line);
+	if (r < 0)
+		return r;
+	if (!line->len)
+		return -EAGAIN;
+	// A process that sets its title pads it with NULs.
+	while (line->len && !line->data[line->len - 1])
+		line->len--;
+	for (char *nul = line->data; (nul = memchr(nul, '\0', line->data + line->len - nul));)
+		*nul = ' ';
+	return 0;
+}
+
+static bool describe(char text[static SELECTOR_TEXT_SIZE], const char *kind, const char *value)
+{
+	size_t len = snprintf(text, SELECTOR_TEXT_SIZE, "%s%s", kind, *value ? " " : "");
+	str_copy(text + len, SELECTOR_TEXT_SIZE - len, value);
+	return true;
+}
+
+static bool selects(const struct matcher *matcher, const struct selector *selector,
+		    const struct candidate *candidate, const char *line, const char *cgroup,
+		    char text[static SELECTOR_TEXT_SIZE])
+{
+	for (size_t i = 0; i < selector->pids.count; i++) {
+		if (selector->pids.items[i] == candidate->pid &&
+		    find_pin(matcher, candidate->pid)->start_ticks == candidate->stat->start_ticks)
+			return snprintf(text, SELECTOR_TEXT_SIZE, "pid %d", candidate->pid) > 0;
+	}
+	const char *pattern =
+		candidate->hidden_from_pgrep ? NULL : pattern_list_match(&selector->pgrep, line);
+	if (pattern)
+		return describe(text, "pgrep", pattern);
+	for (size_t i = 0; i < selector->cgroups.count; i++) {
+		if (cgroup_contains(cgroup, selector->cgroups.items[i]))
+			return describe(text, "cgroup", selector->cgroups.items[i]);
+	}
+	return selector->all && describe(text, "all", "");
+}
+
+int matcher_match(const struct matcher *matcher, const struct candidate *candidate,
+		  struct match *ret, bool *ret_excluded)
+{
+	CLEANUP(buf_deinit) struct buf line = BUF_INIT(PROC_MAX_ARGUMENTS);
+	CLEANUP(buf_deinit) struct buf cgroup = BUF_INIT(CGROUP_MAX_TEXT);
+	int r = matcher->needs_arguments ? read_command_line(candidate, &line) : 0;
+	if (r == 0 && matcher->needs_cgroup)
+		r = file_read_all(candidate->proc_fd, "cgroup", &cgroup);
+	if (r < 0)
+		return r;
+
+	*ret_excluded = pattern_list_match(matcher->exclude, buf_str(&line));
+	*ret = (struct match){ .rule = NO_RULE };
+	for (size_t i = 0; i < matcher->n_rules && ret->rule == NO_RULE; i++) {
+		if (selects(matcher, matcher->rules[i].selector, candidate, buf_str(&line),
+			    buf_str(&cgroup), ret->text))
+			ret->rule = i;
+	}
+	return 0;
+}

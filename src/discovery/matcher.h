@@ -1,0 +1,61 @@
+// Whether one process, taken alone, matches the selectors. The scanner adds descendants.
+#pragma once
+
+#include "discovery/procfs.h"
+#include "discovery/selector.h"
+
+#define SELECTOR_TEXT_SIZE 96
+#define NO_RULE SIZE_MAX
+
+/** The selectors and patterns are borrowed until the next configuration. */
+struct match_settings {
+	const struct selector **selectors; // the first that matches wins
+	size_t n_selectors;
+	const struct pattern_list *exclude;
+};
+
+struct match {
+	size_t rule;		       // the index of the selector, or NO_RULE
+	char text[SELECTOR_TEXT_SIZE]; // for people, such as "pgrep java"
+};
+
+struct candidate {
+	pid_t pid;
+	int proc_fd;
+	const struct proc_stat *stat;
+	bool hidden_from_pgrep;
+};
+
+/** A pid stands for the process that had it when it was first configured. */
+struct pinned_pid {
+	pid_t pid;
+	uint64_t start_ticks;
+};
+
+/** All zeros matches nothing. */
+struct matcher {
+	struct match_rule {
+		const struct selector *selector;
+		uint64_t fingerprint;
+	} * rules;
+	size_t n_rules;
+	const struct pattern_list *exclude;
+	struct pinned_pid *pins;
+	size_t n_pins;
+	bool needs_arguments, needs_cgroup;
+	bool only_pids;
+};
+
+/** A pid that is new since `previous` and that no process has is an error. */
+int matcher_init(struct matcher *matcher, const struct match_settings *settings,
+		 const struct matcher *previous, struct error *err) MUST_CHECK;
+void matcher_deinit(struct matcher *matcher);
+
+/** Where a rule of the previous configuration is now, or NO_RULE. */
+size_t matcher_find_rule(const struct matcher *matcher, const struct matcher *previous,
+			 size_t rule);
+bool matcher_names_pid(const struct matcher *matcher, pid_t pid);
+
+/** Returns 0 or a negative errno. -EAGAIN: an exec is under way, so ask again later. */
+int matcher_match(const struct matcher *matcher, const struct candidate *candidate,
+		  struct match *ret, bool *ret_excluded) MUST_CHECK;

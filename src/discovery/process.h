@@ -1,0 +1,41 @@
+// One program running in one process, held so that a reused pid is never mistaken for it. After an
+// exec, or when a runtime is loaded, the scanner replaces it with another.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+#include "discovery/procfs.h"
+#include "discovery/service_name.h"
+
+/** Shared between threads. Only the atomic members change. */
+struct process {
+	pid_t pid;
+	int proc_fd;
+	uint64_t start_ticks;
+	enum runtime runtime;
+	int unreadable; // why the runtime is not known: an errno, or 0
+	char service[SERVICE_NAME_SIZE];
+	atomic_bool ended; // the scanner saw it exit or exec
+	atomic_uint refs;
+};
+
+/** Describe the process behind proc_fd, which is borrowed. Returns 0 or a negative errno. */
+int process_create(pid_t pid, int proc_fd, const struct proc_stat *stat, struct process **ret)
+	MUST_CHECK;
+struct process *process_ref(struct process *process);
+void process_unref(struct process *process);
+DEFINE_CLEANUP(struct process *, process_unref)
+
+// What follows may block on the target: call it from a worker.
+
+/** Whether the program has ended, whether or not the scanner has noticed. */
+bool process_has_ended(const struct process *process);
+
+/** Returns 0 or a negative errno; -ESRCH once the process is gone. */
+int process_signal(const struct process *process, int signal_number) MUST_CHECK;
+
+/** An O_PATH descriptor of a path inside the process's root, or a negative errno. */
+int process_resolve(const struct process *process, const char *path) MUST_CHECK;
+/** A regular file inside the process's root, open for reading, or a negative errno. */
+int process_open_file(const struct process *process, const char *path) MUST_CHECK;

@@ -1,0 +1,165 @@
+#include "discovery/procfs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+#define PF_KTHREAD 0x00200000
+// A process can be in 65,536 groups, and "status" lists them.
+#define MAX_STATUS_SIZE MIB
+
+// Fields of "stat", numbered as in proc(5).
+enum {
+	STAT_PARENT = 4,
+	STAT_FLAGS = 9,
+	STAT_THREADS = 20,
+	STAT_START_TIME = 22,
+	STAT_VIRTUAL_SIZE = 23,
+	STAT_START_CODE = 26,
+	STAT_END_CODE = 27,
+	STAT_START_STACK = 28,
+};
+
+int proc_open(pid_t pid)
+{
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/%d", pid);
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return fd < 0 ? error_code(errno) : fd;
+}
+
+int proc_parse_stat(const char *text, struct proc_stat *ret)
+{
+	// The name is the process's own choice, and may hold spaces and parentheses.
+	const char *name = strchr(text, '(');
+	const char *name_end = strrchr(text, ')');
+	if (!name || !name_end || name_end < name || name_end[1] != ' ' || !name_end[2])
+		return -EBADMSG;
+
+	uint64_t fields[STAT_START_STACK + 1];
+	const char *next = name_end + 3;
+	for (int i = STAT_PARENT; i <= STAT_START_STACK; i++) {
+		char *end;
+		fields[i] = strtoull(next, &end, 10);
+		if (end == next)
+			return -EBADMSG;
+		next = end;
+	}
+
+	*ret = (struct proc_stat){
+		.state = name_end[2],
+		.kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD,
+		.parent = (pid_t)fields[STAT_PARENT],
+		.n_threads = (long)fields[STAT_THREADS],
+		.start_ticks = fields[STAT_START_TIME],
+		.virtual_size = fields[STAT_VIRTUAL_SIZE],
+	};
+	memcpy(ret->name, name + 1, MIN((size_t)(name_end - name - 1), sizeof(ret->name) - 1));
+	if (fields[STAT_START_STACK])
+		ret->image = hash_bytes(&fields[STAT_START_CODE], 3 * sizeof(*fields)) | 1;
+	return 0;
+}
+
+int proc_read_stat(int proc_fd, struct proc_stat *ret)
+{
+	CLEANUP(closep) int fd = openat(proc_fd, "stat", O_RDONLY | O_CLOEXEC);
+	char text[2048];
+	ssize_t n = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
+	if (n < 0)
+		return error_code(errno);
+	text[n] = '\0';
+	return proc_parse_stat(text, ret);
+}
+
+bool proc_stat_is_dead(const struct proc_stat *stat)
+{
+	// A process whose first thread has ended looks like a zombie while the others run on.
+	return (stat->state == 'Z' || stat->state == 'X') && stat->n_threads <= 1;
+}
+
+int64_t proc_stat_age(const struct proc_stat *stat)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_BOOTTIME, &now);
+	int64_t started = (int64_t)stat->start_ticks * (NS_PER_SEC / sysconf(_SC_CLK_TCK));
+	return MAX(now.tv_sec * NS_PER_SEC + now.tv_nsec - started, 0);
+}
+
+/** The nth number on the line that starts with key, or its last if it has fewer. */
+static bool status_number(const char *text, const char *key, int base, int nth, uint64_t *ret)
+{
+	const char *next = strstr(text, key);
+	if (!next)
+		return false;
+	next += strlen(key);
+	bool found = false;
+	for (char *end; nth-- > 0 && *next == '\t'; next = end) {
+		*ret = strtoull(next, &end, base);
+		found = end != next;
+	}
+	return found;
+}
+
+int proc_parse_status(const char *text, struct proc_status *ret)
+{
+	// The kernel escapes newlines in the name, so a process cannot forge a line.
+	uint64_t tgid, ns_pid, uid, gid, caught;
+	if (!status_number(text, "\nTgid:", 10, 1, &tgid) ||
+	    !status_number(text, "\nUid:", 10, 2, &uid) ||
+	    !status_number(text, "\nGid:", 10, 2, &gid) ||
+	    !status_number(text, "\nSigCgt:", 16, 1, &caught))
+		return -EBADMSG;
+	if (!status_number(text, "\nNSpid:", 10, 64, &ns_pid))
+		ns_pid = tgid; // before Linux 4.1
+	*ret = (struct proc_status){
+		.tgid = (pid_t)tgid,
+		.ns_pid = (pid_t)ns_pid,
+		.effective = { .uid = uid, .gid = gid },
+		.caught_signals = caught,
+	};
+	return 0;
+}
+
+int proc_read_status(int proc_fd, struct proc_status *ret)
+{
+	CLEANUP(buf_deinit) struct buf text = BUF_INIT(MAX_STATUS_SIZE);
+	int r = file_read_all(proc_fd, "status", &text);
+	return r < 0 ? r : proc_parse_status(buf_str(&text), ret);
+}
+
+int proc_read_words(int proc_fd, const char *file, struct buf *words)
+{
+	buf_clear(words);
+	int r = file_read_all(proc_fd, file, words);
+	return r == -EFBIG ? 0 : r;
+}
+
+const char *words_next(const struct buf *words, const char *word)
+{
+	size_t offset = word ? (size_t)(word - words->data) + strlen(word) + 1 : 0;
+	return offset < words->len ? words->data + offset : NULL;
+}
+
+const char *words_getenv(const struct buf *words, const char *name)
+{
+	for (const char *word = NULL; (word = words_next(words, word));) {
+		const char *rest = str_after(word, name);
+		if (rest && *rest == '=')
+			return rest + 1;
+	}
+	return NULL;
+}
+
+bool proc_strip_deleted(char *path)
+{
+	static const char mark[] = " (deleted)";
+	if (!str_ends_with(path, mark))
+		return false;
+	path[strlen(path) - strlen(mark)] = '\0';
+	return true;
+}

@@ -1,0 +1,60 @@
+// The small files of /proc/PID. Readers take that folder's descriptor, so that they fail once the
+// process is gone and never describe its successor. All return 0 or a negative errno.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buf.h"
+
+// Longer ones are cut. The kernel allows 6 MiB for the two together, but class paths aside, what
+// we look for is near the start.
+#define PROC_MAX_ARGUMENTS (2 * MIB)
+#define PROC_MAX_ENVIRONMENT MIB
+
+struct proc_stat {
+	char name[16];
+	char state;
+	bool kernel_thread;
+	pid_t parent;
+	long n_threads;
+	uint64_t start_ticks;
+	uint64_t virtual_size;
+	uint64_t image; // changes at exec; 0 while one is under way, or if we may not know
+};
+
+struct credentials {
+	uid_t uid;
+	gid_t gid;
+};
+
+struct proc_status {
+	pid_t tgid;
+	pid_t ns_pid; // the pid that the process sees
+	struct credentials effective;
+	uint64_t caught_signals; // bit N - 1 for signal N
+};
+
+/** Returns the descriptor of /proc/PID. */
+int proc_open(pid_t pid);
+
+int proc_parse_stat(const char *text, struct proc_stat *ret) MUST_CHECK;
+int proc_read_stat(int proc_fd, struct proc_stat *ret) MUST_CHECK;
+/** It has ended, and waits only for its parent to notice. */
+bool proc_stat_is_dead(const struct proc_stat *stat);
+/** How long ago the process started. */
+int64_t proc_stat_age(const struct proc_stat *stat);
+
+int proc_parse_status(const char *text, struct proc_status *ret) MUST_CHECK;
+int proc_read_status(int proc_fd, struct proc_status *ret) MUST_CHECK;
+
+/** Read "cmdline" or "environ": words that each end with a NUL, cut at the buffer's limit. */
+int proc_read_words(int proc_fd, const char *file, struct buf *words) MUST_CHECK;
+/** The word after `word`, the first for NULL, and NULL after the last. */
+const char *words_next(const struct buf *words, const char *word);
+/** The value of a variable among the words of "environ", or NULL. */
+const char *words_getenv(const struct buf *words, const char *name);
+
+/** Drop the " (deleted)" that the kernel puts after a path, and say whether it was there. */
+bool proc_strip_deleted(char *path);

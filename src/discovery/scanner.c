@@ -1,0 +1,366 @@
+#include "discovery/scanner.h"
+
+#include <dirent.h>
+#include <uthash.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/work.h"
+
+// A process that stays the same is looked at after a quarter of that time, up to this many scans.
+#define MAX_SCANS_BETWEEN_LOOKS 10
+#define MAX_ANCESTRY 1024
+
+DEFINE_CLEANUP(DIR *, closedir)
+
+/** What is known of one pid, selected or not. */
+struct entry {
+	pid_t pid;
+	ino_t inode; // of /proc/PID, which is new when the pid is reused
+	bool known;  // stat has been read
+	struct proc_stat stat;
+	int64_t steady_since, next_look;
+	uint64_t listed_in, looked_in, resolved_in; // scan numbers
+
+	bool ignored; // dead, a kernel thread, or part of the agent
+	bool excluded;
+	struct match own;
+	struct match inherited;
+	pid_t inherited_from; // an orphan keeps what it had from its first parent
+
+	struct process *process; // while it is selected
+	uint64_t detected_at_size;
+	UT_hash_handle hh;
+};
+
+struct scanner {
+	struct matcher matcher;
+	bool own_children;
+	int64_t interval_ns;
+	pid_t self;
+
+	struct entry *entries;
+	uint64_t scan;
+	struct selection *selections;
+	size_t n_selections, selections_capacity;
+	bool changed;
+};
+
+int scanner_create(struct scanner **ret, struct error *err)
+{
+	char self[16] = "";
+	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 ||
+	    strtol(self, NULL, 10) != getpid())
+		return error_say(
+			err, ENOENT,
+			"/proc is not mounted, or shows another PID namespace than stoker's");
+	struct scanner *scanner = calloc(1, sizeof(*scanner));
+	if (!scanner)
+		return error_set(err, ENOMEM, "cannot look for processes");
+	scanner->self = getpid();
+	*ret = scanner;
+	return 0;
+}
+
+static void release_process(struct scanner *scanner, struct entry *entry, bool ended)
+{
+	if (!entry->process)
+		return;
+	entry->process->ended = ended;
+	process_unref(TAKE_PTR(entry->process));
+	scanner->changed = true;
+}
+
+static void remove_entry(struct scanner *scanner, struct entry *entry, bool ended)
+{
+	release_process(scanner, entry, ended);
+	HASH_DEL(scanner->entries, entry);
+	free(entry);
+}
+
+void scanner_destroy(struct scanner *scanner)
+{
+	if (!scanner)
+		return;
+	struct entry *entry, *next;
+	HASH_ITER(hh, scanner->entries, entry, next)
+		remove_entry(scanner, entry, false);
+	matcher_deinit(&scanner->matcher);
+	free(scanner->selections);
+	free(scanner);
+}
+
+int scanner_configure(struct scanner *scanner, const struct scan_settings *settings,
+		      struct error *err)
+{
+	struct matcher matcher;
+	int r = matcher_init(&matcher, &settings->match, &scanner->matcher, err);
+	if (r < 0)
+		return r;
+	for (struct entry *entry = scanner->entries; entry; entry = entry->hh.next) {
+		entry->own.rule = matcher_find_rule(&matcher, &scanner->matcher, entry->own.rule);
+		entry->inherited.rule =
+			matcher_find_rule(&matcher, &scanner->matcher, entry->inherited.rule);
+		entry->next_look = 0;
+	}
+	matcher_deinit(&scanner->matcher);
+	scanner->matcher = matcher;
+	scanner->own_children = settings->own_children;
+	scanner->interval_ns = settings->interval_ns;
+	scanner->changed = true;
+	return 0;
+}
+
+static struct entry *find_entry(const struct scanner *scanner, pid_t pid)
+{
+	struct entry *entry;
+	HASH_FIND_INT(scanner->entries, &pid, entry);
+	return entry;
+}
+
+static void forget_matches(struct entry *entry)
+{
+	entry->own.rule = entry->inherited.rule = NO_RULE;
+	entry->inherited_from = 0;
+}
+
+static struct entry *add_entry(struct scanner *scanner, pid_t pid)
+{
+	struct entry *entry = calloc(1, sizeof(*entry));
+	if (!entry)
+		return NULL;
+	entry->pid = pid;
+	entry->ignored = true;
+	forget_matches(entry);
+	HASH_ADD_INT(scanner->entries, pid, entry);
+	if (!entry->hh.tbl)
+		free(TAKE_PTR(entry));
+	return entry;
+}
+
+static int list_processes(struct scanner *scanner, struct error *err)
+{
+	CLEANUP(closedirp) DIR *proc = opendir("/proc");
+	if (!proc)
+		return error_set(err, errno, "cannot list /proc");
+	for (const struct dirent *file; (file = readdir(proc));) {
+		pid_t pid = (pid_t)strtol(file->d_name, NULL, 10);
+		if (pid <= 0)
+			continue;
+		struct entry *entry = find_entry(scanner, pid) ?: add_entry(scanner, pid);
+		if (!entry)
+			return error_set(err, ENOMEM, "cannot list /proc");
+		if (entry->inode != file->d_ino)
+			entry->next_look = 0;
+		entry->inode = file->d_ino;
+		entry->listed_in = scanner->scan;
+	}
+
+	struct entry *entry, *next;
+	HASH_ITER(hh, scanner->entries, entry, next) {
+		if (entry->listed_in != scanner->scan)
+			remove_entry(scanner, entry, true);
+	}
+	return 0;
+}
+
+/** Take in a new "stat", and notice a reused pid, an exec or an exit. */
+static void update_stat(struct scanner *scanner, struct entry *entry, struct proc_stat *stat,
+			int64_t now)
+{
+	if (!entry->known || stat->start_ticks != entry->stat.start_ticks) {
+		release_process(scanner, entry, true);
+		forget_matches(entry);
+		entry->steady_since = now - proc_stat_age(stat);
+	} else if (!stat->image) {
+		stat->image = entry->stat.image;
+	} else if (stat->image != entry->stat.image) {
+		release_process(scanner, entry, true);
+		entry->steady_since = now;
+	}
+	entry->known = true;
+	entry->stat = *stat;
+	entry->ignored = proc_stat_is_dead(stat) || stat->kernel_thread ||
+			 entry->pid == scanner->self ||
+			 (stat->parent == scanner->self && str_eq(stat->name, WORK_THREAD_NAME));
+	if (entry->ignored)
+		release_process(scanner, entry, true);
+}
+
+static void read_due_stats(struct scanner *scanner, int64_t now)
+{
+	for (struct entry *entry = scanner->entries; entry; entry = entry->hh.next) {
+		if (now < entry->next_look && !matcher_names_pid(&scanner->matcher, entry->pid))
+			continue;
+		CLEANUP(closep) int proc_fd = proc_open(entry->pid);
+		struct proc_stat stat;
+		if (proc_fd < 0 || proc_read_stat(proc_fd, &stat) < 0)
+			continue;
+		update_stat(scanner, entry, &stat, now);
+		entry->looked_in = scanner->scan;
+	}
+}
+
+static bool is_ancestor(const struct scanner *scanner, pid_t ancestor, pid_t pid)
+{
+	const struct entry *entry = find_entry(scanner, pid);
+	for (int depth = 0; entry && depth < MAX_ANCESTRY; depth++) {
+		if (entry->stat.parent == ancestor)
+			return true;
+		entry = find_entry(scanner, entry->stat.parent);
+	}
+	return false;
+}
+
+/** The pattern is in the arguments of stoker, and often in those of whatever started it. */
+static bool is_hidden_from_pgrep(const struct scanner *scanner, const struct entry *entry)
+{
+	return str_eq(entry->stat.name, "stoker") || str_eq(entry->stat.name, WORK_THREAD_NAME) ||
+	       is_ancestor(scanner, entry->pid, scanner->self) ||
+	       is_ancestor(scanner, scanner->self, entry->pid);
+}
+
+/** Open /proc/PID, if the pid still belongs to the program that the entry describes. */
+static int open_unchanged(const struct entry *entry)
+{
+	CLEANUP(closep) int proc_fd = proc_open(entry->pid);
+	struct proc_stat stat;
+	if (proc_fd < 0 || proc_read_stat(proc_fd, &stat) < 0 ||
+	    stat.start_ticks != entry->stat.start_ticks || stat.image != entry->stat.image)
+		return -ESRCH;
+	return TAKE_FD(proc_fd);
+}
+
+static void match_entry(struct scanner *scanner, struct entry *entry, int64_t now)
+{
+	const struct matcher *matcher = &scanner->matcher;
+	bool reads_files = matcher->needs_arguments || matcher->needs_cgroup;
+	if (!entry->ignored) {
+		CLEANUP(closep) int proc_fd = reads_files ? proc_open(entry->pid) : -1;
+		struct candidate candidate = {
+			.pid = entry->pid,
+			.proc_fd = proc_fd,
+			.stat = &entry->stat,
+			.hidden_from_pgrep = reads_files && is_hidden_from_pgrep(scanner, entry),
+		};
+		if (matcher_match(matcher, &candidate, &entry->own, &entry->excluded) < 0) {
+			// Not knowing whether it is excluded, start nothing on it. It stays due.
+			entry->excluded |= !entry->process;
+			entry->next_look = 0;
+			return;
+		}
+	}
+	entry->next_look = now + MIN((now - entry->steady_since) / 4,
+				     (MAX_SCANS_BETWEEN_LOOKS - 1) * scanner->interval_ns);
+}
+
+static const struct match *best_match(const struct entry *entry)
+{
+	return entry->own.rule <= entry->inherited.rule ? &entry->own : &entry->inherited;
+}
+
+static void inherit(struct scanner *scanner, struct entry *entry, int depth)
+{
+	if (entry->resolved_in == scanner->scan || depth > MAX_ANCESTRY)
+		return;
+	entry->resolved_in = scanner->scan;
+
+	struct match from_parent = { .rule = NO_RULE };
+	struct entry *parent = find_entry(scanner, entry->stat.parent);
+	if (entry->stat.parent == scanner->self && scanner->own_children) {
+		from_parent = (struct match){ scanner->matcher.n_rules - 1, "command" };
+	} else if (parent && parent->known && parent->stat.start_ticks <= entry->stat.start_ticks) {
+		inherit(scanner, parent, depth + 1);
+		from_parent = *best_match(parent);
+	} else {
+		return;
+	}
+	if (entry->inherited_from == entry->stat.parent ||
+	    from_parent.rule < entry->inherited.rule) {
+		entry->inherited = from_parent;
+		entry->inherited_from = entry->stat.parent;
+	}
+}
+
+/** A launcher loads its runtime some time after the exec. */
+static bool runtime_changed(struct entry *entry)
+{
+	const struct process *process = entry->process;
+	bool settled =
+		process->runtime == N_RUNTIMES - 1 ||
+		(entry->detected_at_size == entry->stat.virtual_size && !process->unreadable);
+	if (settled)
+		return false;
+	entry->detected_at_size = entry->stat.virtual_size;
+	enum runtime runtime;
+	return runtime_detect(process->proc_fd, &runtime) == 0 &&
+	       (runtime > process->runtime || process->unreadable);
+}
+
+static void hold_process(struct scanner *scanner, struct entry *entry)
+{
+	if (entry->process && entry->looked_in == scanner->scan && runtime_changed(entry))
+		release_process(scanner, entry, false);
+	if (entry->process)
+		return;
+
+	CLEANUP(closep) int proc_fd = open_unchanged(entry);
+	if (proc_fd < 0 || process_create(entry->pid, proc_fd, &entry->stat, &entry->process) < 0) {
+		entry->next_look = 0;
+		return;
+	}
+	entry->detected_at_size = entry->stat.virtual_size;
+	scanner->changed = true;
+}
+
+static int add_selection(struct scanner *scanner, size_t at, const struct entry *entry)
+{
+	if (ARRAY_RESERVE(scanner->selections, scanner->selections_capacity, at + 1) < 0)
+		return -ENOMEM;
+	const struct match *match = best_match(entry);
+	struct selection *selection = &scanner->selections[at];
+	if (at >= scanner->n_selections || selection->match.rule != match->rule)
+		scanner->changed = true;
+	*selection = (struct selection){ entry->process, *match, match == &entry->inherited };
+	return 0;
+}
+
+int scanner_scan(struct scanner *scanner, struct scan_result *ret, struct error *err)
+{
+	scanner->scan++;
+	int r = list_processes(scanner, err);
+	if (r < 0)
+		return r;
+
+	// In separate passes, since each needs the one before it done for a process's ancestors.
+	int64_t now = clock_monotonic();
+	read_due_stats(scanner, now);
+	for (struct entry *entry = scanner->entries; entry; entry = entry->hh.next) {
+		if (entry->looked_in == scanner->scan)
+			match_entry(scanner, entry, now);
+	}
+
+	size_t n_matching = 0, n_selections = 0;
+	for (struct entry *entry = scanner->entries; entry; entry = entry->hh.next) {
+		inherit(scanner, entry, 0);
+		bool matches = !entry->ignored && best_match(entry)->rule != NO_RULE;
+		n_matching += matches;
+		if (matches && !entry->excluded)
+			hold_process(scanner, entry);
+		else
+			release_process(scanner, entry, false);
+		if (entry->process && add_selection(scanner, n_selections++, entry) < 0)
+			return error_set(err, ENOMEM, "cannot list the selected processes");
+	}
+
+	scanner->n_selections = n_selections;
+	*ret = (struct scan_result){
+		.selections = scanner->selections,
+		.n_selections = n_selections,
+		.changed = scanner->changed,
+		.exhausted = scanner->matcher.only_pids && !scanner->own_children && !n_matching,
+	};
+	scanner->changed = false;
+	return 0;
+}

@@ -1,0 +1,41 @@
+// Walks /proc and reports which processes the selectors and their descendants come to.
+//
+// A scan lists /proc, which is cheap, and looks inside only the processes that are due. New ones
+// are due at every scan, and ever less often as they stay the same.
+#pragma once
+
+#include "discovery/matcher.h"
+#include "discovery/process.h"
+
+struct scanner;
+
+struct scan_settings {
+	struct match_settings match;
+	bool own_children; // select the agent's descendants, under the last selector
+	int64_t interval_ns;
+};
+
+struct selection {
+	struct process *process;
+	struct match match; // its own, or an ancestor's
+	bool inherited;
+};
+
+struct scan_result {
+	/** All that is selected now. Valid until the next call on the scanner. */
+	const struct selection *selections;
+	size_t n_selections;
+	bool changed;	// false if it is the same as last time
+	bool exhausted; // only pids were selected, and they and their descendants have ended
+};
+
+int scanner_create(struct scanner **ret, struct error *err) MUST_CHECK;
+void scanner_destroy(struct scanner *scanner);
+DEFINE_CLEANUP(struct scanner *, scanner_destroy)
+
+/** Takes effect at the next scan. A failure changes nothing. */
+int scanner_configure(struct scanner *scanner, const struct scan_settings *settings,
+		      struct error *err) MUST_CHECK;
+
+/** Reads /proc, which can block: call it from a worker, and nothing else meanwhile. */
+int scanner_scan(struct scanner *scanner, struct scan_result *ret, struct error *err) MUST_CHECK;

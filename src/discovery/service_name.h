@@ -1,0 +1,23 @@
+// A service name for a process that the configuration does not name.
+#pragma once
+
+#include "base/buf.h"
+#include "discovery/runtime.h"
+
+#define SERVICE_NAME_SIZE 256
+
+/** What is known of the process. Whatever could not be read is empty. */
+struct service_clues {
+	enum runtime runtime;
+	const struct buf *environment, *arguments; // words, as in /proc
+	const char *cgroup;			   // the text of /proc/PID/cgroup
+	const char *own_cgroup;			   // the agent's
+	const char *executable;
+};
+
+/** The name is raw text: labels_set() makes it valid. */
+void service_name_derive(const struct service_clues *clues, char name[static SERVICE_NAME_SIZE]);
+
+/** Gather the clues and derive the name. `fallback` stands in for an unreadable executable. */
+void service_name_read(int proc_fd, enum runtime runtime, const char *fallback,
+		       char name[static SERVICE_NAME_SIZE]);
