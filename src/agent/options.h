@@ -27,10 +27,10 @@ struct choice {
 };
 
 struct option_spec {
-	const char *key;  // in the INI file, and after STOKER_; NULL for a flag only
-	const char *flag; // without the dashes; NULL for none
-	char letter;
+	const char *key;	  // in the INI file, and after STOKER_; NULL for a flag only
+	const char *flag;	  // without the dashes; NULL for none
 	const char *sdk_variable; // the Pyroscope SDKs' name for it
+	char letter;		  // a short flag, or 0
 	enum section section;
 	unsigned commands; // COMMAND_BIT()s
 

@@ -65,12 +65,13 @@ static int dispatch(struct invocation *invocation)
 {
 	enum command command = invocation->source.command;
 	struct error err;
-	int r = config_load(&invocation->source, &invocation->config, &err);
+	struct config *config;
+	int r = config_load(&invocation->source, &config, &err);
 	if (r < 0) {
 		log_error("%s", err.message);
 		return r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
 	}
-	const struct config *config = invocation->config;
+	invocation->config = config;
 	if (config->help)
 		return show_help(STDOUT_FILENO, command_name(command));
 
