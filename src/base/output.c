@@ -19,26 +19,24 @@ void output_deinit(struct output *out)
 	buf_deinit(&out->buf);
 }
 
-static void write_through(struct output *out, const void *data, size_t len)
-{
-	if (!out->buf.status)
-		out->buf.status = fd_write_all(out->fd, data, len);
-}
-
 static void flush(struct output *out)
 {
-	write_through(out, out->buf.data, out->buf.len);
+	if (!out->buf.status)
+		out->buf.status = fd_write_all(out->fd, out->buf.data, out->buf.len);
 	out->buf.len = 0;
 }
 
 void output_write(struct output *out, const void *data, size_t len)
 {
-	if (out->fd >= 0 && len > BLOCK_SIZE - out->buf.len)
+	// Whole blocks only: writes that end inside a page cost the kernel half as much again.
+	while (out->fd >= 0 && len > BLOCK_SIZE - out->buf.len && !out->buf.status) {
+		size_t room = BLOCK_SIZE - out->buf.len;
+		buf_append(&out->buf, data, room);
 		flush(out);
-	if (out->fd >= 0 && len > BLOCK_SIZE)
-		write_through(out, data, len);
-	else
-		buf_append(&out->buf, data, len);
+		data = (const char *)data + room;
+		len -= room;
+	}
+	buf_append(&out->buf, data, len);
 }
 
 int output_finish(struct output *out, struct error *err)

@@ -54,11 +54,10 @@ void chunk_fail(struct chunk *chunk, size_t offset, const char *fmt, ...)
 	locate_error(chunk, offset, -EBADMSG);
 }
 
-bool chunk_check(struct chunk *chunk, size_t offset, int result)
+void chunk_fail_result(struct chunk *chunk, size_t offset, int result)
 {
-	if (result < 0 && !chunk->status)
+	if (!chunk->status)
 		locate_error(chunk, offset, profile_error(chunk->err, result));
-	return result == 0;
 }
 
 void chunk_warn(struct chunk *chunk, const char *fmt, ...)

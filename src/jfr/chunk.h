@@ -34,10 +34,18 @@ int chunk_read_next(struct chunk *chunk, struct input *input) MUST_CHECK;
 /** Record what is wrong at an offset in the chunk, unless it has failed before. */
 void chunk_fail(struct chunk *chunk, size_t offset, const char *fmt, ...) PRINTF(3, 4)
 	__attribute__((cold));
-/** The same for the negative result of building a table or the profile. True if it is 0. */
-bool chunk_check(struct chunk *chunk, size_t offset, int result);
+/** The same for the negative result of building a table or the profile. */
+void chunk_fail_result(struct chunk *chunk, size_t offset, int result) __attribute__((cold));
 /** Add to the recording's warning. */
 void chunk_warn(struct chunk *chunk, const char *fmt, ...) PRINTF(2, 3);
+
+/** True if the result is 0; otherwise the chunk fails. */
+static inline bool chunk_check(struct chunk *chunk, size_t offset, int result)
+{
+	if (unlikely(result))
+		chunk_fail_result(chunk, offset, result);
+	return !result;
+}
 
 /** Account for work. False if the chunk has failed, now or before. */
 static inline bool chunk_spend(struct chunk *chunk, size_t offset, size_t steps)

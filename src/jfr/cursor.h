@@ -72,6 +72,8 @@ static inline __attribute__((always_inline)) uint64_t cursor_varint(struct curso
 	uint64_t word = cursor_word(cursor);
 	if (!(word & 0x80))
 		return cursor_skip(cursor, 1) ? word & 0x7f : 0;
+	if (!(word & 0x8000))
+		return cursor_skip(cursor, 2) ? (word & 0x7f) | (word & 0x7f00) >> 1 : 0;
 
 	uint64_t stops = ~word & VARINT_MORE_BITS;
 	uint64_t top = stops ? 0 : (uint64_t)cursor->pos[8] << 56;
@@ -84,24 +86,21 @@ static inline __attribute__((always_inline)) uint64_t cursor_varint(struct curso
 	return cursor_skip(cursor, len) ? word | top : 0;
 }
 
-static inline void cursor_skip_varints(struct cursor *cursor, uint64_t n)
+/** Where the cursor would be after n varints. */
+const uint8_t *cursor_after_varints(struct cursor cursor, uint64_t n);
+
+static inline __attribute__((always_inline)) void cursor_skip_varints(struct cursor *cursor,
+								      uint64_t n)
 {
-	while (n) {
-		uint64_t stops = ~cursor_word(cursor) & VARINT_MORE_BITS;
-		size_t len = VARINT_MAX_BYTES;
-		if (unlikely(!stops)) {
-			n--;
-		} else {
-			// Byte i of this counts the integers that end at or before byte i.
-			uint64_t ended = (stops >> 7) * 0x0101010101010101;
-			uint64_t taken = MIN(n, ended >> 56);
-			uint64_t enough = (ended + (0x80 - taken) * 0x0101010101010101);
-			len = __builtin_ctzll(enough & VARINT_MORE_BITS) / 8 + 1;
-			n -= taken;
-		}
-		if (!cursor_skip(cursor, len))
-			return;
-	}
+	// A few mostly fit in one word: drop the ends of all but the last.
+	uint64_t stops = n && n <= 8 ? ~cursor_word(cursor) & VARINT_MORE_BITS : 0;
+#pragma GCC unroll 4
+	for (uint64_t i = 1; i < n && i < 8; i++)
+		stops &= stops - 1;
+	if (likely(stops))
+		cursor_skip(cursor, __builtin_ctzll(stops) / 8 + 1);
+	else
+		cursor->pos = cursor_after_varints(*cursor, n);
 }
 
 /** A number of items that each take a byte or more, so that no loop outruns the data. */

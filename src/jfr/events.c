@@ -102,12 +102,11 @@ static void make_plan(struct plan *plan, const struct event_rule *rule, const st
 static void make_plans(struct scan *scan)
 {
 	const struct metadata *metadata = scan->metadata;
-	if (!chunk_check(scan->chunk, 0, keymap_reserve(&scan->plans_by_id, metadata->n_types)))
-		return;
+
 	for (const struct type *type = metadata->types; type < metadata->types + metadata->n_types;
 	     type++) {
 		scan->tallies->written_by_jdk |= type->has_settings;
-		keymap_put(&scan->plans_by_id, type->id, NO_PLAN);
+		uint32_t plan = NO_PLAN;
 		for (size_t i = 0; i < ARRAY_SIZE(event_rules); i++) {
 			const struct event_rule *rule = &event_rules[i];
 			if (!(rule->types & scan->options->types) ||
@@ -117,8 +116,9 @@ static void make_plans(struct scan *scan)
 				chunk_fail(scan->chunk, scan->chunk->metadata,
 					   "%s is declared twice", rule->name);
 			make_plan(&scan->plans[i], rule, type);
-			keymap_put(&scan->plans_by_id, type->id, i + 1);
+			plan = i + 1;
 		}
+		chunk_check(scan->chunk, 0, keymap_put(&scan->plans_by_id, type->id, plan));
 	}
 }
 
@@ -159,24 +159,22 @@ static int classify_blocker(struct scan *scan, struct value class)
 static inline int classify(struct scan *scan, struct keymap *answers, struct value value,
 			   int (*decide)(struct scan *, struct value))
 {
-	const struct keymap_slot *known = keymap_find(answers, value.offset);
+	uint32_t known = keymap_get(answers, value.offset);
 	if (likely(known))
-		return (int)known->value - 1;
+		return (int)known - 1;
 	int answer = decide(scan, value);
-	if (chunk_check(scan->chunk, value.offset, keymap_reserve(answers, 1)))
-		keymap_put(answers, value.offset, answer + 1);
+	chunk_check(scan->chunk, value.offset, keymap_put(answers, value.offset, answer + 1));
 	return answer;
 }
 
 static struct tally *new_tally(struct scan *scan, uint64_t key, struct tally tally)
 {
 	struct tallies *tallies = scan->tallies;
-	if (!chunk_check(scan->chunk, 0, keymap_reserve(&scan->tally_indexes, 1)) ||
-	    !chunk_check(scan->chunk, 0,
+	if (!chunk_check(scan->chunk, 0,
 			 ARRAY_RESERVE(tallies->items, tallies->capacity, tallies->count + 1)))
 		return NULL;
 	tallies->items[tallies->count++] = tally;
-	keymap_put(&scan->tally_indexes, key, tallies->count);
+	chunk_check(scan->chunk, 0, keymap_put(&scan->tally_indexes, key, tallies->count));
 	return &tallies->items[tallies->count - 1];
 }
 
@@ -196,9 +194,9 @@ static inline void add(struct scan *scan, const struct event *event, enum tally_
 			       PROFILE_MAX_FRAME_BYTES / sizeof(struct frame) < 1 << 28,
 		       "a tally's key has room for its parts");
 	uint64_t key = (uint64_t)thread << 36 | (uint64_t)kind << 32 | trace.offset;
-	const struct keymap_slot *known = keymap_find(&scan->tally_indexes, key);
+	uint32_t known = keymap_get(&scan->tally_indexes, key);
 	struct tally *tally = likely(known)
-				      ? &scan->tallies->items[known->value - 1]
+				      ? &scan->tallies->items[known - 1]
 				      : new_tally(scan, key, (struct tally){ kind, thread, trace });
 	if (tally && unlikely(!measure_add_checked(&tally->measure, measure)))
 		chunk_check(scan->chunk, event->offset, -ERANGE);
@@ -271,6 +269,8 @@ static void scan_events(struct scan *scan)
 	struct chunk *chunk = scan->chunk;
 	struct cursor events = cursor_at(chunk, CHUNK_HEADER_SIZE);
 	struct event event = { 0 };
+	uint64_t last_id = TYPE_ID_METADATA;
+	uint32_t index = 0;
 	bool met_metadata = false, met_last_checkpoint = false;
 	while (cursor_left(&events) && !chunk->status) {
 		event.offset = cursor_offset(&events);
@@ -283,7 +283,10 @@ static void scan_events(struct scan *scan)
 			continue;
 		}
 
-		uint32_t index = keymap_probe(&scan->plans_by_id, id)->value;
+		// Events of one type come in runs.
+		if (id != last_id)
+			index = keymap_get(&scan->plans_by_id, id);
+		last_id = id;
 		scan->tallies->n_undeclared += !index;
 		if (!index || index == NO_PLAN)
 			continue;
@@ -298,6 +301,12 @@ static void scan_events(struct scan *scan)
 	if (!met_metadata || !met_last_checkpoint)
 		chunk_fail(chunk, met_metadata ? chunk->last_checkpoint : chunk->metadata,
 			   "the header points here, but the events' sizes lead past it");
+}
+
+static int compare_tallies(const void *left, const void *right)
+{
+	const struct tally *a = left, *b = right;
+	return (a->trace.offset > b->trace.offset) - (a->trace.offset < b->trace.offset);
 }
 
 int events_read(const struct metadata *metadata, const struct jfr_options *options,
@@ -317,5 +326,8 @@ int events_read(const struct metadata *metadata, const struct jfr_options *optio
 	make_plans(&scan);
 	if (!scan.chunk->status)
 		scan_events(&scan);
+	// The traces are read next, and memory is much quicker front to back.
+	if (tallies->count)
+		qsort(tallies->items, tallies->count, sizeof(*tallies->items), compare_tallies);
 	return scan.chunk->status;
 }

@@ -2,13 +2,14 @@
 // profile and the settings, so memory does not grow with the number of chunks.
 #include "jfr/jfr.h"
 
+#include "jfr/checkpoints.h"
 #include "jfr/ledger.h"
-#include "jfr/pools.h"
 
 struct reader {
 	const struct jfr_options *options;
 	struct chunk chunk;
 	struct sampling sampling;
+	struct stacks stacks;
 	struct ledger ledger;
 	size_t n_undeclared, n_negative;
 	unsigned other_types;
@@ -17,16 +18,16 @@ struct reader {
 static void reader_deinit(struct reader *reader)
 {
 	chunk_deinit(&reader->chunk);
+	stacks_deinit(&reader->stacks);
 	ledger_deinit(&reader->ledger);
 }
 
 /** Look at what else a chunk has, so that an empty profile can be explained. */
-static int survey_chunk(struct reader *reader, const struct metadata *metadata,
-			struct stacks *stacks)
+static int survey_chunk(struct reader *reader, const struct metadata *metadata)
 {
 	const struct jfr_options everything = { .types = PROFILE_TYPES_ALL };
 	CLEANUP(tallies_deinit) struct tallies tallies = { 0 };
-	int r = events_read(metadata, &everything, stacks, &reader->sampling, &tallies);
+	int r = events_read(metadata, &everything, &reader->stacks, &reader->sampling, &tallies);
 	reader->other_types |= ledger_types_of(&tallies, &reader->sampling);
 	return r;
 }
@@ -37,13 +38,13 @@ static int read_chunk(struct reader *reader)
 	struct profile *profile = reader->ledger.profile;
 	CLEANUP(metadata_deinit) struct metadata metadata = { 0 };
 	CLEANUP(tallies_deinit) struct tallies tallies = { 0 };
-	CLEANUP(stacks_deinit)
-	struct stacks stacks = stacks_init(chunk, profile, reader->options->line_numbers);
+	struct stacks *stacks = &reader->stacks;
+	stacks_next_chunk(stacks);
 
 	size_t n_checkpoints = 0;
 	if (metadata_read(&metadata, chunk) < 0 ||
-	    pools_read(&metadata, chunk, &n_checkpoints) < 0 ||
-	    events_read(&metadata, reader->options, &stacks, &reader->sampling, &tallies) < 0)
+	    checkpoints_read(&metadata, chunk, &n_checkpoints) < 0 ||
+	    events_read(&metadata, reader->options, stacks, &reader->sampling, &tallies) < 0)
 		return chunk->status;
 	// Stacks in a checkpoint that the chain misses would pass for events without one.
 	if (n_checkpoints != tallies.n_checkpoints) {
@@ -56,9 +57,9 @@ static int read_chunk(struct reader *reader)
 	reader->n_undeclared += tallies.n_undeclared;
 	reader->n_negative += tallies.n_negative;
 	profile_cover(profile, chunk->start_ns, chunk->end_ns);
-	int r = ledger_add_chunk(&reader->ledger, &stacks, &tallies, &reader->sampling);
+	int r = ledger_add_chunk(&reader->ledger, stacks, &tallies, &reader->sampling);
 	if (r == 0 && !profile->stacks.count)
-		r = survey_chunk(reader, &metadata, &stacks);
+		r = survey_chunk(reader, &metadata);
 	return r;
 }
 
@@ -73,6 +74,7 @@ int jfr_read(struct input *input, const struct jfr_options *options, struct prof
 	struct reader reader = {
 		.options = options,
 		.chunk = { .err = err, .warning = &summary.warning },
+		.stacks = stacks_init(&reader.chunk, profile, options->line_numbers),
 		.ledger = { .profile = profile, .types = options->types },
 	};
 

@@ -10,15 +10,9 @@ void keymap_deinit(struct keymap *map)
 	*map = (struct keymap){ 0 };
 }
 
-int keymap_reserve(struct keymap *map, size_t n)
+static int grow(struct keymap *map)
 {
-	size_t need = (map->count + n) * 2;
-	if (need <= map->n_slots)
-		return 0;
-
-	unsigned bits = 4;
-	while ((size_t)1 << bits < need)
-		bits++;
+	unsigned bits = map->slots ? 64 - map->shift + 1 : 5;
 	struct keymap grown = {
 		.slots = calloc((size_t)1 << bits, sizeof(*grown.slots)),
 		.count = map->count,
@@ -28,11 +22,21 @@ int keymap_reserve(struct keymap *map, size_t n)
 	};
 	if (!grown.slots)
 		return -ENOMEM;
-	for (size_t i = 0; i < map->n_slots; i++) {
+	for (size_t i = 0; map->slots && i < map->n_slots; i++) {
 		if (map->slots[i].value)
 			*keymap_probe(&grown, map->slots[i].key) = map->slots[i];
 	}
 	free(map->slots);
 	*map = grown;
+	return 0;
+}
+
+int keymap_put(struct keymap *map, uint64_t key, uint32_t value)
+{
+	if ((!map->slots || map->count * 2 >= map->n_slots) && grow(map) < 0)
+		return -ENOMEM;
+	struct keymap_slot *slot = keymap_probe(map, key);
+	map->count += !slot->value;
+	*slot = (struct keymap_slot){ key, value };
 	return 0;
 }

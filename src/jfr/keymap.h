@@ -1,5 +1,5 @@
-// A flat table from a chunk's sparse 64-bit keys to small values. It is looked up for every frame
-// and event, which is too often for base/intern.h's byte strings.
+// A flat table from 64-bit keys to numbers other than 0. It is looked up for every event, which
+// is too often for the byte strings of base/intern.h.
 #pragma once
 
 #include <stdint.h>
@@ -9,7 +9,6 @@
 struct keymap_slot {
 	uint64_t key;
 	uint32_t value; // 0 is a free slot
-	uint32_t memo;	// for the table's user; starts at 0
 };
 
 struct keymap {
@@ -19,9 +18,10 @@ struct keymap {
 	unsigned shift;
 };
 
+/** Leaves the table empty and ready for use. */
 void keymap_deinit(struct keymap *map);
-/** Make room for n more keys, which moves the slots. 0 or -ENOMEM. */
-int keymap_reserve(struct keymap *map, size_t n) MUST_CHECK;
+/** Add or replace a key. Returns 0 or -ENOMEM. */
+int keymap_put(struct keymap *map, uint64_t key, uint32_t value) MUST_CHECK;
 
 /** The key's slot, or the free one where it belongs. The table must have slots. */
 static inline struct keymap_slot *keymap_probe(const struct keymap *map, uint64_t key)
@@ -34,16 +34,8 @@ static inline struct keymap_slot *keymap_probe(const struct keymap *map, uint64_
 	return &map->slots[i];
 }
 
-static inline struct keymap_slot *keymap_find(const struct keymap *map, uint64_t key)
+/** The key's value, or 0. */
+static inline uint32_t keymap_get(const struct keymap *map, uint64_t key)
 {
-	struct keymap_slot *slot = map->slots ? keymap_probe(map, key) : NULL;
-	return slot && slot->value ? slot : NULL;
-}
-
-/** Add or replace a key, for which there must be room. The value is not 0. */
-static inline void keymap_put(struct keymap *map, uint64_t key, uint32_t value)
-{
-	struct keymap_slot *slot = keymap_probe(map, key);
-	map->count += !slot->value;
-	*slot = (struct keymap_slot){ .key = key, .value = value };
+	return map->slots ? keymap_probe(map, key)->value : 0;
 }

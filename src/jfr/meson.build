@@ -1,5 +1,7 @@
 sources += files(
+  'checkpoints.c',
   'chunk.c',
+  'cursor.c',
   'encodings.c',
   'events.c',
   'jfr.c',
@@ -7,7 +9,7 @@ sources += files(
   'ledger.c',
   'metadata.c',
   'names.c',
-  'pools.c',
+  'pool.c',
   'sampling.c',
   'stacks.c',
   'values.c',

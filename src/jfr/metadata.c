@@ -148,8 +148,7 @@ static void add_type(struct metadata *metadata, struct cursor *cursor,
 	uint64_t id = parse_type_id(cursor, attributes->id);
 	if (metadata->n_types == JFR_MAX_TYPES)
 		cursor_fail(cursor, "the metadata passes the limit of %u types", JFR_MAX_TYPES);
-	if (!check(cursor, keymap_reserve(&metadata->by_id, 1)) ||
-	    !check(cursor,
+	if (!check(cursor,
 		   ARRAY_RESERVE(metadata->types, metadata->types_capacity, metadata->n_types + 1)))
 		return;
 
@@ -160,7 +159,7 @@ static void add_type(struct metadata *metadata, struct cursor *cursor,
 		.name = short_name ? short_name : attributes->name,
 		.encoding = find_encoding(attributes->name),
 	};
-	keymap_put(&metadata->by_id, id, metadata->n_types);
+	check(cursor, keymap_put(&metadata->by_id, id, metadata->n_types));
 }
 
 /** Add to the last type. */
@@ -257,7 +256,7 @@ int metadata_read(struct metadata *metadata, struct chunk *chunk)
 void metadata_deinit(struct metadata *metadata)
 {
 	for (size_t i = 0; i < metadata->n_types; i++)
-		keymap_deinit(&metadata->types[i].pool);
+		pool_deinit(&metadata->types[i].pool);
 	buf_deinit(&metadata->text);
 	free(metadata->strings);
 	free(metadata->types);

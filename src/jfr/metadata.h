@@ -4,7 +4,7 @@
 
 #include "base/buf.h"
 #include "jfr/chunk.h"
-#include "jfr/keymap.h"
+#include "jfr/pool.h"
 
 // The two type ids that the format fixes.
 #define TYPE_ID_METADATA 0
@@ -64,9 +64,9 @@ struct type {
 	enum encoding encoding;
 	struct field *fields;
 	size_t n_fields;
-	size_t n_varints;   // a value is always this many varints; else 0
-	bool has_settings;  // as the JDK's events have, and async-profiler's do not
-	struct keymap pool; // constants' offsets in the chunk
+	size_t n_varints;  // a value is always this many varints; else 0
+	bool has_settings; // as the JDK's events have, and async-profiler's do not
+	struct pool pool;
 };
 
 struct metadata {
@@ -86,8 +86,8 @@ void metadata_deinit(struct metadata *metadata);
 
 static inline struct type *metadata_type(const struct metadata *metadata, uint64_t id)
 {
-	const struct keymap_slot *slot = keymap_find(&metadata->by_id, id);
-	return slot ? &metadata->types[slot->value - 1] : NULL;
+	uint32_t found = keymap_get(&metadata->by_id, id);
+	return found ? &metadata->types[found - 1] : NULL;
 }
 
 static inline const struct field *type_field(const struct type *type, enum field_name name)

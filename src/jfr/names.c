@@ -10,8 +10,21 @@
 
 // All that follows one of these is a counter, a hash or random.
 static const char *const class_markers[] = {
-	"CGLIB$$",	 "ByGuice$$",	"$ByteBuddy$", "$HibernateProxy$", "$HibernateBasicProxy$",
-	"$MockitoMock$", "$auxiliary$", "$$_jvst",     "$$_javassist_",
+	"$$EnhancerByCGLIB$$",
+	"$$EnhancerByGuice$$",
+	"$$EnhancerBySpringCGLIB$$",
+	"$$FastClassByCGLIB$$",
+	"$$FastClassByGuice$$",
+	"$$FastClassBySpringCGLIB$$",
+	"$$KeyFactoryByCGLIB$$",
+	"$$SpringCGLIB$$",
+	"$$_javassist_",
+	"$$_jvst",
+	"$ByteBuddy$",
+	"$HibernateBasicProxy$",
+	"$HibernateProxy$",
+	"$MockitoMock$",
+	"$auxiliary$",
 };
 static const char *const method_markers[] = { "$original$", "$accessor$" };
 
@@ -39,13 +52,17 @@ static void blank(struct buf *name, const char *from, const char *to)
 	name->len -= to - from - 1;
 }
 
+/** Markers start with '$', which few names have many of. */
 static bool blank_after_marker(struct buf *name, size_t start, const char *const *markers, size_t n)
 {
-	for (size_t i = 0; i < n; i++) {
-		const char *found = strstr(name->data + start, markers[i]);
-		if (found) {
-			blank(name, found + strlen(markers[i]), name->data + name->len);
-			return true;
+	for (const char *at = strchr(name->data + start, '$'); at; at = strchr(at + 1, '$')) {
+		for (size_t i = 0; i < n; i++) {
+			const char *rest =
+				at[1] == markers[i][1] ? str_after(at, markers[i]) : NULL;
+			if (rest) {
+				blank(name, rest, name->data + name->len);
+				return true;
+			}
 		}
 	}
 	return false;
@@ -106,14 +123,14 @@ void normalise_class_name(struct buf *name)
 	if (!name->len)
 		return;
 	const char *text = name->data, *end = text + name->len;
-	const char *dollar = strchr(text, '$');
-	if (dollar && blank_after_marker(name, 0, class_markers, ARRAY_SIZE(class_markers)))
+	if (blank_after_marker(name, 0, class_markers, ARRAY_SIZE(class_markers)))
 		return;
 	blank(name, class_counter(text, hidden_suffix(text, end)), end);
 
 	// Since JDK 16 each class loader's proxies have a package of their own.
-	const char *package = dollar ? strstr(text, "jdk/proxy") : NULL;
-	if (package && ends_with(text, text + name->len, "/$Proxy_")) {
+	bool proxy = ends_with(text, text + name->len, "/$Proxy_");
+	const char *package = proxy ? strstr(text, "jdk/proxy") : NULL;
+	if (package) {
 		package += strlen("jdk/proxy");
 		blank(name, package, package + strspn(package, DIGITS));
 	}
@@ -121,7 +138,7 @@ void normalise_class_name(struct buf *name)
 
 void normalise_method_name(struct buf *name, size_t start)
 {
-	if (start < name->len && strchr(name->data + start, '$'))
+	if (start < name->len)
 		blank_after_marker(name, start, method_markers, ARRAY_SIZE(method_markers));
 }
 

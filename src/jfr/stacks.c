@@ -6,6 +6,7 @@
 #include "jfr/names.h"
 
 #define MAX_NAME_BYTES (8 * JFR_MAX_STRING_BYTES)
+#define USUAL_FRAME_FIELDS 4 // method, line, bytecode index and type
 #define UNNAMED_THREAD "[unnamed]"
 
 struct stacks stacks_init(struct chunk *chunk, struct profile *profile, bool line_numbers)
@@ -19,10 +20,16 @@ struct stacks stacks_init(struct chunk *chunk, struct profile *profile, bool lin
 	};
 }
 
-void stacks_deinit(struct stacks *stacks)
+void stacks_next_chunk(struct stacks *stacks)
 {
 	keymap_deinit(&stacks->stacks);
 	keymap_deinit(&stacks->threads);
+}
+
+void stacks_deinit(struct stacks *stacks)
+{
+	stacks_next_chunk(stacks);
+	free(stacks->java_frames);
 	keymap_deinit(&stacks->lines);
 	free(stacks->frames);
 	buf_deinit(&stacks->name);
@@ -31,8 +38,7 @@ void stacks_deinit(struct stacks *stacks)
 
 static void remember(struct stacks *stacks, struct keymap *map, uint64_t key, uint32_t id)
 {
-	if (chunk_check(stacks->chunk, 0, keymap_reserve(map, 1)))
-		keymap_put(map, key, id + 1);
+	chunk_check(stacks->chunk, 0, keymap_put(map, key, id + 1));
 }
 
 static uint32_t marker_frame(struct stacks *stacks, const char *name)
@@ -59,11 +65,27 @@ static uint32_t intern_frame(struct stacks *stacks, size_t offset, const struct 
 	return id;
 }
 
+/** Each chunk names its methods anew. This finds their frames without a second hash. */
+static uint32_t java_frame(struct stacks *stacks, size_t offset, uint32_t name)
+{
+	if (!chunk_check(stacks->chunk, offset,
+			 ARRAY_RESERVE(stacks->java_frames, stacks->java_frames_capacity,
+				       (size_t)name + 1)))
+		return 0;
+	while (stacks->n_java_frames <= name)
+		stacks->java_frames[stacks->n_java_frames++] = 0;
+	if (!stacks->java_frames[name])
+		stacks->java_frames[name] =
+			1 + intern_frame(stacks, offset,
+					 &(struct frame){ .name = name, .kind = FRAME_JAVA });
+	return stacks->java_frames[name] - 1;
+}
+
 uint32_t stacks_thread_frame(struct stacks *stacks, struct value thread)
 {
-	const struct keymap_slot *known = keymap_find(&stacks->threads, thread.offset);
+	uint32_t known = keymap_get(&stacks->threads, thread.offset);
 	if (known)
-		return known->value - 1;
+		return known - 1;
 
 	struct chunk *chunk = stacks->chunk;
 	if (!*value_text(chunk, value_get(chunk, thread, FIELD_JAVA_NAME), &stacks->name))
@@ -115,15 +137,16 @@ static uint32_t method_frame(struct stacks *stacks, struct value trace_frame, st
 	else if (frame.kind == FRAME_JAVA)
 		normalise_method_name(name, start);
 	frame.name = intern_text(stacks, method.offset, name);
-	return intern_frame(stacks, method.offset, &frame);
+	return frame.kind == FRAME_JAVA ? java_frame(stacks, method.offset, frame.name)
+					: intern_frame(stacks, method.offset, &frame);
 }
 
 static uint32_t frame_at_line(struct stacks *stacks, uint32_t id, uint32_t line)
 {
 	uint64_t key = (uint64_t)id << 32 | line;
-	const struct keymap_slot *known = keymap_find(&stacks->lines, key);
+	uint32_t known = keymap_get(&stacks->lines, key);
 	if (likely(known))
-		return known->value - 1;
+		return known - 1;
 	if (stacks->chunk->status)
 		return 0;
 
@@ -134,25 +157,26 @@ static uint32_t frame_at_line(struct stacks *stacks, uint32_t id, uint32_t line)
 	return id;
 }
 
-/** The frame for a pooled method. Its slot's memo holds the answer, plus one. */
+/** The frame for a pooled method. The constant's memo holds the answer, plus one. */
 static inline uint32_t pooled_method_frame(struct stacks *stacks, struct value trace_frame,
 					   const struct type *methods, uint64_t key)
 {
-	struct keymap_slot *method = keymap_find(&methods->pool, key);
+	struct constant *method = pool_find(&methods->pool, key);
 	if (unlikely(!method))
 		return marker_frame(stacks, FRAME_NAME_UNKNOWN);
 	if (unlikely(!method->memo))
 		method->memo = 1 + method_frame(stacks, trace_frame,
-						(struct value){ methods, method->value });
+						(struct value){ methods, method->offset });
 	return method->memo - 1;
 }
 
-/** Whether a frame is all varints, and starts with its method's key and its line. */
+/** Whether a frame is four varints, and starts with its method's key and its line. */
 static bool is_usual_layout(const struct field *frames)
 {
 	const struct field *fields = frames->type->fields;
-	return !frames->pooled && frames->type->n_varints >= 2 && fields[0].name == FIELD_METHOD &&
-	       fields[0].pooled && fields[1].name == FIELD_LINE_NUMBER && !fields[1].pooled;
+	return !frames->pooled && frames->type->n_varints == USUAL_FRAME_FIELDS &&
+	       fields[0].name == FIELD_METHOD && fields[0].pooled &&
+	       fields[1].name == FIELD_LINE_NUMBER && !fields[1].pooled;
 }
 
 /** Most of a recording's bytes go through this loop. Frames come leaf first. */
@@ -161,13 +185,13 @@ static void read_usual_frames(struct stacks *stacks, struct cursor cursor, const
 {
 	const struct type *methods = type->fields[0].type;
 	const bool line_numbers = stacks->line_numbers;
-	const size_t n_skipped = type->n_varints - 1 - line_numbers;
 	while (depth--) {
 		struct value frame = { type, cursor_offset(&cursor) };
-		uint32_t id = pooled_method_frame(stacks, frame, methods, cursor_varint(&cursor));
-		int32_t line = line_numbers ? (int32_t)cursor_varint(&cursor) : 0;
+		struct cursor fields = cursor;
+		cursor_skip_varints(&cursor, USUAL_FRAME_FIELDS);
+		uint32_t id = pooled_method_frame(stacks, frame, methods, cursor_varint(&fields));
+		int32_t line = line_numbers ? (int32_t)cursor_varint(&fields) : 0;
 		ids[depth] = line > 0 ? frame_at_line(stacks, id, line) : id;
-		cursor_skip_varints(&cursor, n_skipped);
 	}
 }
 
@@ -236,9 +260,9 @@ static uint32_t read_stack(struct stacks *stacks, struct value trace, uint32_t t
 uint32_t stacks_resolve(struct stacks *stacks, struct value trace, uint32_t thread_frame)
 {
 	uint64_t key = (uint64_t)thread_frame << 32 | trace.offset;
-	const struct keymap_slot *known = keymap_find(&stacks->stacks, key);
+	uint32_t known = keymap_get(&stacks->stacks, key);
 	if (known)
-		return known->value - 1;
+		return known - 1;
 	uint32_t id = read_stack(stacks, trace, thread_frame);
 	remember(stacks, &stacks->stacks, key, id);
 	return id;

@@ -7,14 +7,17 @@
 
 #define NO_THREAD_FRAME UINT32_MAX
 
-/** What is known about one chunk. Ids in the tables are stored plus one. */
+/** Ids in the tables are stored plus one. */
 struct stacks {
 	struct chunk *chunk;
 	struct profile *profile;
 	bool line_numbers;
 
-	struct keymap stacks, threads; // by offset
-	struct keymap lines;	       // by frame and line
+	struct keymap stacks, threads; // by offset in this chunk
+	struct keymap lines;	       // frames, by method's frame and line
+	uint32_t *java_frames;	       // by name
+	size_t n_java_frames, java_frames_capacity;
+
 	uint32_t *frames;
 	size_t frames_capacity;
 	struct buf name, scratch;
@@ -22,6 +25,8 @@ struct stacks {
 
 struct stacks stacks_init(struct chunk *chunk, struct profile *profile, bool line_numbers);
 void stacks_deinit(struct stacks *stacks);
+/** Forget what holds for the last chunk alone. */
+void stacks_next_chunk(struct stacks *stacks);
 
 // After a failure these return nothing of use: check the chunk's status.
 

@@ -39,8 +39,8 @@ static inline bool field_is_number(const struct field *field)
 static inline struct value field_value(const struct field *field, uint64_t raw)
 {
 	if (likely(field->pooled && !field->array)) {
-		const struct keymap_slot *constant = keymap_find(&field->type->pool, raw);
-		return constant ? (struct value){ field->type, constant->value }
+		const struct constant *constant = pool_find(&field->type->pool, raw);
+		return constant ? (struct value){ field->type, constant->offset }
 				: (struct value){ 0 };
 	}
 	if (field->array || field_is_number(field))

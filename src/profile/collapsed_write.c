@@ -11,7 +11,8 @@
 
 struct line {
 	const uint32_t *names;
-	size_t depth;
+	uint32_t depth;
+	uint32_t shared; // once sorted: shared_depth() with the line before
 	int64_t value;
 };
 
@@ -90,10 +91,10 @@ static int add_stack(struct writer *writer, uint32_t stack, int64_t value)
 }
 
 /** How many names at the root two lines share, leaving out the leaf of either. */
-static size_t shared_depth(const struct line *a, const struct line *b)
+static size_t shared_depth(const struct line *a, const struct line *b, size_t known)
 {
 	size_t max = MIN(a->depth, b->depth) - 1;
-	size_t n = 0;
+	size_t n = known;
 	while (n + 4 <= max && !memcmp(a->names + n, b->names + n, 4 * sizeof(*a->names)))
 		n += 4;
 	while (n < max && a->names[n] == b->names[n])
@@ -118,11 +119,10 @@ static int byte_at(const struct intern *names, const struct line *line, size_t l
 	return at - len < format_value(value, line->value) ? value[at - len] : -1;
 }
 
-static int compare_lines(const void *left, const void *right, void *context)
+/** Order two lines whose shared_depth() is `level`. */
+static int compare_lines(const struct intern *names, const struct line *a, const struct line *b,
+			 size_t level)
 {
-	const struct line *a = left, *b = right;
-	const struct intern *names = context;
-	size_t level = shared_depth(a, b);
 	uint32_t name_a = a->names[level], name_b = b->names[level];
 	size_t at = MIN(intern_len(names, name_a), intern_len(names, name_b)) - 1;
 	int order = memcmp(intern_key(names, name_a), intern_key(names, name_b), at);
@@ -138,6 +138,33 @@ static int compare_lines(const void *left, const void *right, void *context)
 	return order;
 }
 
+/**
+ * A merge sort that remembers how much each line shares with the one before. Of two candidates,
+ * the one that shares more with the last line out comes first, so deep common roots are compared
+ * once and not in every round. `spare` has room for half of the lines.
+ */
+static void sort_lines(const struct intern *names, struct line *lines, size_t n, struct line *spare)
+{
+	if (n < 2)
+		return;
+	struct line *a = spare, *a_end = spare + n / 2, *b = lines + n / 2, *b_end = lines + n;
+	sort_lines(names, lines, n / 2, spare);
+	sort_lines(names, b, n - n / 2, spare);
+	memcpy(spare, lines, n / 2 * sizeof(*lines));
+
+	struct line *out = lines;
+	while (a < a_end && b < b_end) {
+		bool a_first = a->shared > b->shared;
+		if (a->shared == b->shared) {
+			size_t level = shared_depth(a, b, a->shared);
+			a_first = compare_lines(names, a, b, level) < 0;
+			(a_first ? b : a)->shared = level;
+		}
+		*out++ = a_first ? *a++ : *b++;
+	}
+	memcpy(out, a, (a_end - a) * sizeof(*a));
+}
+
 static int write_lines(struct writer *writer, struct output *out)
 {
 	const struct intern *names = &writer->names;
@@ -146,8 +173,8 @@ static int write_lines(struct writer *writer, struct output *out)
 	uint32_t *starts = writer->row;
 	for (size_t i = 0; i < writer->rows.count && !out->buf.status; i++) {
 		const struct line *line = &writer->lines[i];
-		size_t level = i ? shared_depth(line - 1, line) : 0;
-		text->len = i ? starts[level] : 0;
+		size_t level = line->shared;
+		text->len = level ? starts[level] : 0;
 		for (; level < line->depth; level++) {
 			starts[level] = text->len;
 			buf_append(text, intern_key(names, line->names[level]),
@@ -183,11 +210,13 @@ int collapsed_write_unit(const struct profile *profile, enum profile_type type,
 		if (value)
 			r = add_stack(&writer, stack, value);
 	}
-	if (r == 0 && writer.rows.count) {
-		for (uint32_t id = 0; id < writer.rows.count; id++)
+	size_t n_lines = writer.rows.count;
+	if (r == 0)
+		r = ARRAY_RESERVE(writer.lines, writer.lines_capacity, n_lines + n_lines / 2);
+	if (r == 0 && n_lines) {
+		for (uint32_t id = 0; id < n_lines; id++)
 			writer.lines[id].names = intern_key(&writer.rows, id);
-		qsort_r(writer.lines, writer.rows.count, sizeof(*writer.lines), compare_lines,
-			&writer.names);
+		sort_lines(&writer.names, writer.lines, n_lines, writer.lines + n_lines);
 		r = write_lines(&writer, out);
 	}
 	return r < 0 ? profile_error(err, r) : output_finish(out, err);

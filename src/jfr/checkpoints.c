@@ -1,4 +1,4 @@
-#include "jfr/pools.h"
+#include "jfr/checkpoints.h"
 
 #include <inttypes.h>
 
@@ -24,17 +24,17 @@ static void read_pool(struct metadata *metadata, struct cursor *cursor, size_t *
 		return;
 	}
 
-	chunk_check(cursor->chunk, cursor_offset(cursor), keymap_reserve(&type->pool, count));
 	while (count-- && cursor_ok(cursor)) {
 		uint64_t key = cursor_varint(cursor);
 		// Checkpoints come last first, so of a repeated key the earliest stays, as in the
 		// JDK.
-		keymap_put(&type->pool, key, cursor_offset(cursor));
+		size_t offset = cursor_offset(cursor);
+		chunk_check(cursor->chunk, offset, pool_put(&type->pool, key, offset, count));
 		value_skip(cursor, type);
 	}
 }
 
-int pools_read(struct metadata *metadata, struct chunk *chunk, size_t *ret_n_checkpoints)
+int checkpoints_read(struct metadata *metadata, struct chunk *chunk, size_t *ret_n_checkpoints)
 {
 	size_t n_constants = 0, n_bytes = 0, n_checkpoints = 0;
 	for (uint64_t offset = chunk->last_checkpoint, delta = 1; delta && !chunk->status;

@@ -1,8 +1,0 @@
-// Constant pools: the stacks, methods, names and threads that events refer to by key.
-#pragma once
-
-#include "jfr/metadata.h"
-
-/** Note where each constant is, in its type's pool. Returns the chunk's status. */
-int pools_read(struct metadata *metadata, struct chunk *chunk, size_t *ret_n_checkpoints)
-	MUST_CHECK;
