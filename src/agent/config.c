@@ -2,6 +2,7 @@
 
 #include "agent/draft.h"
 #include "agent/values.h"
+#include "exporters/exporter.h"
 
 // What Pyroscope leaves of its 30 after the service name and its own labels.
 #define MAX_LABELS 26
@@ -174,7 +175,9 @@ static int resolve(struct draft *draft, const struct config_source *source, stru
 	// A file that the user did not name must not add to what they asked to profile.
 	if (is_default_file && selecting_layer(draft) != LAYER_FILE)
 		drop_targets(config);
-	return choose_password(draft, err);
+	r = choose_password(draft, err);
+	return r == 0 && config->pyroscope.url ? pyroscope_settings_check(&config->pyroscope, err)
+					       : r;
 }
 
 int config_load(const struct config_source *source, struct config **ret, struct error *err)

@@ -1,6 +1,5 @@
 #include "agent/values.h"
 
-#include <curl/curl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <strings.h>
@@ -8,6 +7,7 @@
 #include "agent/units.h"
 #include "base/spelling.h"
 #include "base/text.h"
+#include "exporters/exporter.h"
 
 // A line break too, for --pid "$(pgrep java)".
 #define LIST_SEPARATORS ", \t\n"
@@ -246,30 +246,11 @@ const struct value_type value_secret = {
 	.is_verbatim = true,
 };
 
-/** The messages leave the address out, since it may hold a password. */
-static int check_url(const char *text, struct error *err)
-{
-	if (strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0)
-		return error_say(err, EINVAL, "the address must start with http:// or https://");
-	if (strpbrk(text, "?#"))
-		return error_say(err, EINVAL,
-				 "give the server's base address, with no '?' or '#' "
-				 "(in a password, write %%3F and %%23)");
-	CURLU *url = curl_url();
-	if (!url)
-		return value_out_of_memory(err);
-	CURLUcode code = curl_url_set(url, CURLUPART_URL, text, 0);
-	curl_url_cleanup(url);
-	if (code != CURLUE_OK)
-		return error_say(err, EINVAL, "the address is not valid: %s",
-				 curl_url_strerror(code));
-	return 0;
-}
-
 static int parse_url(const struct option_spec *option, const char *text, void *field,
 		     struct error *err)
 {
-	int r = *text ? check_url(text, err) : 0;
+	const struct pyroscope_settings server = { .url = (char *)text };
+	int r = *text ? pyroscope_settings_check(&server, err) : 0;
 	return r < 0 ? r : parse_string(option, text, field, err);
 }
 

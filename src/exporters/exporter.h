@@ -48,7 +48,7 @@ struct exporter {
 	struct exporter_stats stats;
 };
 
-/** Refuse what pyroscope_exporter_create() would: a bad URL, credentials or tenant. */
+/** Refuse a bad URL, credentials or tenant, as pyroscope_exporter_create() does. Reads no file. */
 int pyroscope_settings_check(const struct pyroscope_settings *settings, struct error *err)
 	MUST_CHECK;
 

@@ -35,14 +35,6 @@ static int keep(char **field, const char *text, struct error *err)
 	return *field ? 0 : error_set(err, ENOMEM, "cannot keep the server's settings");
 }
 
-static int refuse_url(const char *url, const char *why, struct error *err)
-{
-	// In a URL that does not parse, there is no telling where a secret ends.
-	if (strpbrk(url, "@?#"))
-		return error_say(err, EINVAL, "the server's URL %s", why);
-	return error_say(err, EINVAL, "the server's URL \"%.200s\" %s", url, why);
-}
-
 /** Move the user or the password out of the URL, if it has one. */
 static int take_part(CURLU *url, CURLUPart part, char **field, struct error *err)
 {
@@ -63,23 +55,31 @@ static void trim_path(char *url)
 		path[len - strlen("/ingest")] = '\0';
 }
 
+// The messages leave the address out: if it does not parse, there is no telling where a secret
+// ends.
 static int resolve_url(struct endpoint *endpoint, const char *text, struct error *err)
 {
 	if (strncasecmp(text, "http://", 7) != 0 && strncasecmp(text, "https://", 8) != 0)
-		return refuse_url(text, "must start with http:// or https://", err);
+		return error_say(err, EINVAL, "the address must start with http:// or https://");
 	const char *host = strstr(text, "//") + 2;
-	if (strpbrk(text, "?#") || strchr(strchrnul(host, '/'), '@'))
-		return refuse_url(
-			text,
-			"cannot have a query, a fragment or an @ in its path; in a password, "
-			"write / ? # @ as %2F %3F %23 %40",
-			err);
+	if (strpbrk(text, "?#"))
+		return error_say(err, EINVAL,
+				 "give the server's base address, with no '?' or '#' "
+				 "(in a password, write %%3F and %%23)");
+	if (*host == '/')
+		return error_say(err, EINVAL, "the address is not valid: it names no host");
+	if (strchr(strchrnul(host, '/'), '@'))
+		return error_say(err, EINVAL,
+				 "the address is not valid: it has an '@' after a '/' "
+				 "(in a password, write '/' as %%2F)");
 
 	CLEANUP(curl_url_cleanupp) CURLU *url = curl_url();
 	if (!url)
 		return error_set(err, ENOMEM, "cannot read the server's URL");
-	if (*host == '/' || curl_url_set(url, CURLUPART_URL, text, 0) != CURLUE_OK)
-		return refuse_url(text, "is not of the form http://HOST[:PORT][/PATH]", err);
+	CURLUcode code = curl_url_set(url, CURLUPART_URL, text, 0);
+	if (code != CURLUE_OK)
+		return error_say(err, EINVAL, "the address is not valid: %s",
+				 curl_url_strerror(code));
 
 	int r = take_part(url, CURLUPART_USER, &endpoint->user, err);
 	if (r == 0)

@@ -312,6 +312,10 @@ int pyroscope_exporter_create(const struct exporter_host *host,
 
 int pyroscope_settings_check(const struct pyroscope_settings *settings, struct error *err)
 {
+	// The settings may be meant for another machine, so any password stands in for the file's.
+	struct pyroscope_settings copy = *settings;
+	if (copy.password_file && !copy.password)
+		copy.password = TAKE_PTR(copy.password_file);
 	CLEANUP(endpoint_deinit) struct endpoint endpoint;
-	return endpoint_init(&endpoint, settings, err);
+	return endpoint_init(&endpoint, &copy, err);
 }
