@@ -6,4 +6,5 @@ sources += files(
   'load.c',
   'run.c',
   'status.c',
+  'push.c',
 )
