@@ -1,11 +1,14 @@
 """Fixtures for the end-to-end tests, which run the real binary."""
 
 import os
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 from pyroscope import BINARY, Pyroscope
 from receiver import Receiver
+from running import PROGRAMS, Lab
 from support import STOKER
 
 
@@ -70,3 +73,27 @@ def pyroscope(start_pyroscope):
     """A real server with default limits and no data."""
     with start_pyroscope() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def java_classes():
+    """The programs in tests/programs, compiled where any user can read them."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        sources = [PROGRAMS / "Spin.java", PROGRAMS / "Workload.java"]
+        subprocess.run(["javac", "--release", "8", "-nowarn", "-d", folder, *sources], check=True)
+        yield Path(folder)
+
+
+@pytest.fixture
+def lab(tmp_path, java_classes):
+    """Starts agents and programs, and ends them after the test."""
+    lab = Lab(tmp_path, java_classes)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
