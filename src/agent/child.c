@@ -1,21 +1,35 @@
 #include "agent/child.h"
 
-#include <spawn.h>
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+
+#include "base/file.h"
 
 int child_start(struct child *child, char *const argv[], const sigset_t *mask, struct error *err)
 {
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 
-	posix_spawnattr_t attributes;
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-	posix_spawnattr_setsigmask(&attributes, mask);
-	int r = posix_spawnp(&child->pid, argv[0], NULL, &attributes, argv, environ);
-	posix_spawnattr_destroy(&attributes);
-	if (r != 0)
-		return error_set(err, r, "cannot run %s", argv[0]);
+	// Not posix_spawn(): glibc's leaves two of its own signals ignored in the new program.
+	int ends[2];
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return error_set(err, errno, "cannot run %s", argv[0]);
+	CLEANUP(closep) int failure_in = ends[0];
+	CLEANUP(closep) int failure_out = ends[1];
+	child->pid = fork();
+	if (child->pid < 0)
+		return error_set(err, errno, "cannot run %s", argv[0]);
+	if (child->pid == 0) {
+		sigprocmask(SIG_SETMASK, mask, NULL);
+		execvp(argv[0], argv);
+		fd_write_all(failure_out, &errno, sizeof(errno));
+		_exit(EXIT_FAILURE);
+	}
+
+	closep(&failure_out);
+	int failure;
+	if (read(failure_in, &failure, sizeof(failure)) == sizeof(failure))
+		return error_set(err, failure, "cannot run %s", argv[0]);
 	child->running = true;
 	return 0;
 }

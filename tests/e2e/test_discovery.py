@@ -64,10 +64,9 @@ def test_pgrep_matches_joined_arguments_and_new_processes(pid_namespace, lab):
 
 def test_pgrep_never_matches_stoker_or_its_ancestors(pid_namespace, lab):
     wanted = idler(lab, "needle")
-    bystander = lab.agent("--pgrep", "needle")
+    lab.agent("--pgrep", "needle").wait_for_pids(wanted.pid)
     agent = lab.agent("--pgrep", "needle", *FAST, wrapper=["sh", "-c", '"$@"; true', "sh"])
     agent.wait_for_pids(wanted.pid)
-    bystander.wait_for_pids(wanted.pid)
 
 
 def test_exclude_beats_every_selector(pid_namespace, lab):
