@@ -4,7 +4,7 @@ sources += files(
   'destination.c',
   'help.c',
   'load.c',
+  'push.c',
   'run.c',
   'status.c',
-  'push.c',
 )

@@ -80,8 +80,8 @@ int lane_add(struct lane *lane, const struct snapshot *snapshot, struct error *e
 void lane_close(struct lane *lane)
 {
 	lane->closed = true;
-	while (lane->count > 1)
-		remove_item(lane, lane->items->prev);
+	while (lane->items && lane->items->next)
+		remove_item(lane, lane->items->next);
 	if (!lane->count)
 		lane->ops->release(lane);
 }

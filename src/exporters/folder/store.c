@@ -102,13 +102,12 @@ static bool is_draft(const char *name)
 }
 
 /** List our files, known by their names, and clear away stale drafts. */
-static int list_files(int dir_fd, struct listing *listing)
+static int list_files(const char *path, struct listing *listing)
 {
-	CLEANUP(closep) int fd = openat(dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	CLEANUP(closedirp) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	CLEANUP(closedirp) DIR *dir = opendir(path);
 	if (!dir)
 		return error_code(errno);
-	fd = -1;
+	int dir_fd = dirfd(dir);
 
 	for (struct dirent *file; (file = readdir(dir));) {
 		struct file_name parsed;
@@ -154,7 +153,7 @@ static int make_room(struct store *store, int dir_fd, int64_t bytes, struct erro
 		return 0;
 
 	CLEANUP(listing_deinit) struct listing listing = { 0 };
-	int r = list_files(dir_fd, &listing);
+	int r = list_files(store->path, &listing);
 	if (r < 0)
 		return error_set(err, -r, "cannot list %s", store->path);
 	store->used_bytes = listing.bytes;

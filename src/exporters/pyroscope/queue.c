@@ -26,6 +26,7 @@ static struct request *take(struct queue *queue, struct request *request)
 {
 	if (!request)
 		return NULL;
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a head with no next is its own prev
 	DL_DELETE(queue->requests, request);
 	queue->count--;
 	queue->bytes -= request_size(request);
