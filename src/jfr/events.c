@@ -1,5 +1,7 @@
 #include "jfr/events.h"
 
+#include <math.h>
+
 #include "base/array.h"
 #include "base/text.h"
 #include "jfr/bounds.h"
@@ -210,6 +212,20 @@ static void take_setting(struct scan *scan, const struct event *event)
 	sampling_set(scan->sampling, type ? type->name : "", name, value);
 }
 
+/**
+ * From JDK 11 the JVM samples at random, on average every `interval` bytes, and async-profiler
+ * credits a sample with the interval or the object's size, whichever is more. That misses up to 37%
+ * of objects near the interval in size. Any other credit is a real TLAB, as on JDK 8.
+ */
+static int64_t weigh_allocation(const struct scan *scan, const struct event *event, int64_t credit)
+{
+	int64_t interval = scan->options->alloc_interval;
+	int64_t size = (int64_t)event_number(event, FIELD_ALLOCATION_SIZE);
+	if (size <= 0 || size > 40 * interval || credit != MAX(size, interval))
+		return credit;
+	return llround((double)size / -expm1(-(double)size / (double)interval));
+}
+
 static inline void take_event(struct scan *scan, const struct event *event)
 {
 	const struct event_rule *rule = event->plan->rule;
@@ -249,7 +265,9 @@ static inline void take_event(struct scan *scan, const struct event *event)
 		measure.value = MAX(amount, 0);
 		break;
 	case EVENT_BYTES:
-		measure.value = amount;
+		measure.value = scan->options->alloc_interval && kind == TALLY_IN_TLAB
+					? weigh_allocation(scan, event, amount)
+					: amount;
 		break;
 	case EVENT_PARK:
 	case EVENT_MONITOR:

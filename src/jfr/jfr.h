@@ -8,6 +8,9 @@ struct jfr_options {
 	unsigned types;	   // PROFILE_TYPE_BIT()s; the others cost no time or memory
 	bool thread_names; // add the thread pool's name as root frame
 	bool line_numbers; // keep the lines of one method apart
+	// The alloc= of async-profiler, to weigh each allocation by its chance of being sampled. 0
+	// keeps the recording's own sizes, as other JFR readers do.
+	int64_t alloc_interval;
 };
 
 struct jfr_summary {

@@ -135,6 +135,7 @@ static int read_recording(struct jvm_turn *turn, int fd, struct error *err)
 		.types = turn->recorded_events,
 		.thread_names = turn->settings.thread_names,
 		.line_numbers = true,
+		.alloc_interval = ASYNC_PROFILER_ALLOC_INTERVAL,
 	};
 	CLEANUP(input_destroyp) struct input *input = NULL;
 	CLEANUP(profile_unrefp) struct profile *profile = NULL;

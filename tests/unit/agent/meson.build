@@ -1,4 +1,5 @@
 unit_tests += {
   'config': files('test_config.c'),
   'units': files('test_units.c'),
+  'schedule': files('test_schedule.c'),
 }

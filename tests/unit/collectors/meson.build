@@ -1,2 +1,3 @@
 unit_tests += {
+  'jvm': files('test_jvm.c'),
 }
