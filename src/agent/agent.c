@@ -209,6 +209,8 @@ static void reload(struct agent *agent)
 		return;
 	}
 	log_set_level(config->log_level);
+	for (size_t i = 0; i < config->warnings.count; i++)
+		log_warn("%s", config->warnings.items[i]);
 	if (config->duration_ns != agent->config->duration_ns ||
 	    !str_eq(config->state_dir ?: "", agent->config->state_dir ?: ""))
 		log_warn("duration and state_dir change only when stoker is restarted");

@@ -115,7 +115,7 @@ int control_create(struct event_base *loop, int state_fd, control_handler *handl
 				   LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, MAX_CLIENTS, fd);
 	if (!control->listener)
 		return error_set(err, errno, "cannot listen on " SOCKET_NAME);
-	fd = -1;
+	TAKE_FD(fd);
 	*ret = TAKE_PTR(control);
 	return 0;
 }

@@ -8,10 +8,8 @@
 #include "cli/help.h"
 
 static int (*const handlers[N_COMMANDS])(struct invocation *invocation) = {
-	[COMMAND_RUN] = command_run,
-	[COMMAND_STATUS] = command_status,
-	[COMMAND_CHECK] = command_check,
-	[COMMAND_CONVERT] = command_convert,
+	[COMMAND_RUN] = command_run,	 [COMMAND_STATUS] = command_status,
+	[COMMAND_CHECK] = command_check, [COMMAND_CONVERT] = command_convert,
 	[COMMAND_PUSH] = command_push,
 };
 

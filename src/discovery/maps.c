@@ -50,7 +50,7 @@ int maps_for_each(int proc_fd, int (*visit)(const struct mapping *mapping, void 
 	CLEANUP(fclosep) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 	if (!file)
 		return error_code(errno);
-	fd = -1;
+	TAKE_FD(fd);
 
 	char line[PATH_MAX + 256];
 	bool at_line_start = true;

@@ -266,7 +266,7 @@ static void inherit(struct scanner *scanner, struct entry *entry, int depth)
 		return;
 	entry->resolved_in = scanner->scan;
 
-	struct match from_parent = { .rule = NO_RULE };
+	struct match from_parent;
 	struct entry *parent = find_entry(scanner, entry->stat.parent);
 	if (entry->stat.parent == scanner->self && scanner->own_children) {
 		from_parent = (struct match){ scanner->matcher.n_rules - 1, "command" };

@@ -147,9 +147,10 @@ def cgroup(root):
         pytest.skip("no cgroup hierarchy can be written to")
     (folder / "web-shop.service").mkdir(parents=True)
     yield path, folder
-    for child in (folder / "web-shop.service", folder):
-        wait_until(lambda: not (child / "cgroup.procs").read_text(), "the cgroup to empty")  # noqa: B023
-        child.rmdir()
+    unit = folder / "web-shop.service"
+    wait_until(lambda: not (unit / "cgroup.procs").read_text(), "the cgroup to empty")
+    unit.rmdir()
+    folder.rmdir()
 
 
 def test_cgroup_selects_all_below_it_and_the_unit_names_the_service(cgroup, pid_namespace, lab):
@@ -167,7 +168,10 @@ def test_cgroup_selects_all_below_it_and_the_unit_names_the_service(cgroup, pid_
 def test_pid_must_be_a_running_process(lab):
     ended = idler(lab)
     ended.kill()
-    assert f"no running process has pid {ended.pid}" in stoker("run", "--pid", ended.pid, status=1).stderr
+    assert (
+        f"no running process has pid {ended.pid}"
+        in stoker("run", "--pid", ended.pid, status=1).stderr
+    )
 
     release = threading.Event()
     thread = threading.Thread(target=release.wait)

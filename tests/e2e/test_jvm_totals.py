@@ -61,7 +61,9 @@ def check_totals(stacks, truth):
         "monitor_ns": total(stacks["monitor"], "Workload.waitForMonitor"),
         "lock_ns": total(stacks["park"], "Workload.waitForLock"),
     }
-    print(f"heavy:light {ratio:.2f}", {key: f"{measured[key] / truth[key]:.3f}" for key in measured})
+    print(
+        f"heavy:light {ratio:.2f}", {key: f"{measured[key] / truth[key]:.3f}" for key in measured}
+    )
     # Four standard deviations for the 1,200 samples of the burner.
     assert 2.2 < ratio < 4.2
     tolerance = {"cpu_ns": 0.10, "sleeper_ns": 0.05}

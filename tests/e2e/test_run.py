@@ -191,7 +191,9 @@ def test_status_describes_targets_and_exporters(lab, receiver):
 
 def test_idle_jvm_is_reported_as_idle_and_uploads_nothing(lab, receiver):
     jvm = lab.java("Workload", "gate", ready="waiting")
-    agent = lab.agent("--pid", jvm.pid, "--server", receiver.url, "--interval=200ms", "--events=lock")
+    agent = lab.agent(
+        "--pid", jvm.pid, "--server", receiver.url, "--interval=200ms", "--events=lock"
+    )
     agent.wait_for_target(jvm.pid, state="idle")
     assert all(record.stacks for record in receiver.records)
 

@@ -131,7 +131,7 @@ static void for_each_entry(int dir_fd, void (*visit)(int dir_fd, const char *nam
 	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
 	if (!dir)
 		return;
-	fd = -1;
+	TAKE_FD(fd);
 	const struct dirent *entry;
 	for (int n = 0; n < MAX_FOLDER_ENTRIES && (entry = readdir(dir)); n++) {
 		if (entry->d_name[0] != '.')

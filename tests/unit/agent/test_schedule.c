@@ -24,7 +24,8 @@ static void lateness_never_adds_up(void **state)
 	schedule_init(&schedule, at(0), 10 * S, 0);
 	for (int64_t i = 1; i <= 100000; i++) {
 		assert_int_equal(schedule_due(&schedule), BOOT + i * 10 * S);
-		assert_span(schedule_close(&schedule, at(i * 10 * S + i % 7 * S)), (i - 1) * 10 * S, i * 10 * S);
+		assert_span(schedule_close(&schedule, at(i * 10 * S + i % 7 * S)), (i - 1) * 10 * S,
+			    i * 10 * S);
 	}
 	assert_false(schedule_is_over(&schedule));
 }

@@ -24,7 +24,8 @@ static void load_replies_of_each_jdk(void **state)
 	assert_contains(err.message, "status -1");
 	assert_int_equal(parse_load("-1\nx.so was not loaded.", &code, &err), -ENOEXEC);
 	assert_contains(err.message, "x.so was not loaded.");
-	assert_int_equal(parse_load("0\nDynamic agent loading is not enabled.", &code, &err), -ENOEXEC);
+	assert_int_equal(parse_load("0\nDynamic agent loading is not enabled.", &code, &err),
+			 -ENOEXEC);
 	assert_contains(err.message, "not enabled");
 	assert_int_equal(parse_load("0", &code, &err), -ENOEXEC);
 	assert_int_equal(parse_load("0\n12 monkeys", &code, &err), -ENOEXEC);
@@ -44,10 +45,12 @@ static void options_follow_the_settings(void **state)
 {
 	assert_options(PROFILE_TYPE_BIT(PROFILE_CPU), 100, 10 * NS_PER_SEC,
 		       "timeout=25,event=ctimer,interval=10000000");
-	assert_options(PROFILE_TYPE_BIT(PROFILE_CPU), 1000, NS_PER_MS, "timeout=2,event=cpu,interval=1000000");
-	assert_options(PROFILE_TYPE_BIT(PROFILE_WALL) | PROFILE_TYPE_BIT(PROFILE_LOCK), 99, NS_PER_SEC,
-		       "timeout=2,wall=50ms,lock=1ms");
-	assert_options(PROFILE_TYPE_BIT(PROFILE_LIVE), 99, NS_PER_SEC, "timeout=2,alloc=524288,live");
+	assert_options(PROFILE_TYPE_BIT(PROFILE_CPU), 1000, NS_PER_MS,
+		       "timeout=2,event=cpu,interval=1000000");
+	assert_options(PROFILE_TYPE_BIT(PROFILE_WALL) | PROFILE_TYPE_BIT(PROFILE_LOCK), 99,
+		       NS_PER_SEC, "timeout=2,wall=50ms,lock=1ms");
+	assert_options(PROFILE_TYPE_BIT(PROFILE_LIVE), 99, NS_PER_SEC,
+		       "timeout=2,alloc=524288,live");
 }
 
 static void add_counter(struct buf *file, const char *name, const char value[static 8])

@@ -65,7 +65,8 @@ static struct seen visit_as(struct credentials credentials)
 
 static void child_has_no_privileges_and_only_what_it_was_lent(void **state)
 {
-	assert_int_equal(visit_as((struct credentials){ geteuid(), getegid() }).effective, geteuid());
+	assert_int_equal(visit_as((struct credentials){ geteuid(), getegid() }).effective,
+			 geteuid());
 }
 
 static void child_becomes_another_user_for_good(void **state)

@@ -38,7 +38,7 @@ static int remove_tree(void **state)
 static void check_resolver(int (*resolve)(int root_fd, const char *path))
 {
 	static const char *const ways[] = {
-		"/etc/passwd",	       "etc//./passwd",	      "/../../etc/passwd",
+		"/etc/passwd",	       "etc//./passwd",	     "/../../etc/passwd",
 		"/etc/deep/../passwd", "/etc/deep/absolute", "/etc/deep/up/passwd",
 	};
 	struct stat wanted, found;

@@ -9,8 +9,9 @@
 #include "discovery/maps.h"
 #include "discovery/process.h"
 
-#define STAT_TAIL " S 41 42 42 0 -1 4194560 1 0 0 0 5 6 0 0 20 0 23 0 98765 4096000 77 " \
-		  "18446744073709551615 1000 2000 "
+#define STAT_TAIL                                                              \
+	" S 41 42 42 0 -1 4194560 1 0 0 0 5 6 0 0 20 0 23 0 98765 4096000 77 " \
+	"18446744073709551615 1000 2000 "
 
 static void stat_name_cannot_forge_fields(void **state)
 {
@@ -49,7 +50,8 @@ static void status_gives_effective_ids_and_innermost_pid(void **state)
 {
 	struct proc_status status;
 	assert_ok(proc_parse_status("Name:\tx\nTgid:\t900\nUid:\t1\t2\t3\t4\nGid:\t5\t6\t7\t8\n"
-				    "NSpid:\t900\t30\t1\nSigCgt:\t2000000181005ccf\n", &status));
+				    "NSpid:\t900\t30\t1\nSigCgt:\t2000000181005ccf\n",
+				    &status));
 	assert_int_equal(status.ns_pid, 1);
 	assert_int_equal(status.effective.uid, 2);
 	assert_int_equal(status.effective.gid, 6);

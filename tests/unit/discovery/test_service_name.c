@@ -40,7 +40,8 @@ static void from_the_command_line(void **state)
 {
 	static const struct example examples[] = {
 		{ "shop-1.2", RUNTIME_JVM, "/bin/java -Xmx1g -jar -ea /srv/shop-1.2.jar x" },
-		{ "org.shop.Main", RUNTIME_JVM, "java -cp a.jar --add-opens a/b=c @more org.shop.Main x" },
+		{ "org.shop.Main", RUNTIME_JVM,
+		  "java -cp a.jar --add-opens a/b=c @more org.shop.Main x" },
 		{ "shop.Main", RUNTIME_JVM, "java -p mods -m shop/shop.Main" },
 		{ "shop.Main", RUNTIME_JVM, "java --module=shop/shop.Main other" },
 		{ "Hello", RUNTIME_JVM, "java --source 17 src/Hello.java" },
