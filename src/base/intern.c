@@ -50,26 +50,41 @@ static int store_key(struct intern *set, const void *key, size_t len)
 	return 0;
 }
 
+/** The key's slot, or the free one where it belongs. */
+static struct intern_slot *probe(const struct intern *set, const void *key, size_t len,
+				 uint32_t hash)
+{
+	size_t i = hash & (set->n_slots - 1);
+	for (; set->slots[i].id_plus_one; i = (i + 1) & (set->n_slots - 1)) {
+		uint32_t id = set->slots[i].id_plus_one - 1;
+		if (set->slots[i].hash == hash && intern_len(set, id) == len &&
+		    (!len || !memcmp(intern_key(set, id), key, len)))
+			break;
+	}
+	return &set->slots[i];
+}
+
+bool intern_find(const struct intern *set, const void *key, size_t len, uint32_t *ret_id)
+{
+	uint32_t found = set->count ? probe(set, key, len, hash_bytes(key, len))->id_plus_one : 0;
+	if (found)
+		*ret_id = found - 1;
+	return found;
+}
+
 int intern_add(struct intern *set, const void *key, size_t len, uint32_t *ret_id)
 {
 	if (unlikely(set->count * 2 >= set->n_slots) && grow_slots(set) < 0)
 		return -ENOMEM;
 
 	uint32_t hash = hash_bytes(key, len);
-	size_t i = hash & (set->n_slots - 1);
-	for (; set->slots[i].id_plus_one; i = (i + 1) & (set->n_slots - 1)) {
-		uint32_t id = set->slots[i].id_plus_one - 1;
-		if (set->slots[i].hash == hash && intern_len(set, id) == len &&
-		    (!len || !memcmp(intern_key(set, id), key, len))) {
-			*ret_id = id;
-			return 0;
-		}
+	struct intern_slot *slot = probe(set, key, len, hash);
+	if (!slot->id_plus_one) {
+		int r = store_key(set, key, len);
+		if (r < 0)
+			return r;
+		*slot = (struct intern_slot){ .hash = hash, .id_plus_one = set->count };
 	}
-
-	int r = store_key(set, key, len);
-	if (r < 0)
-		return r;
-	set->slots[i] = (struct intern_slot){ .hash = hash, .id_plus_one = set->count };
-	*ret_id = set->count - 1;
+	*ret_id = slot->id_plus_one - 1;
 	return 0;
 }

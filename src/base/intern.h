@@ -1,6 +1,7 @@
 // A set of byte strings, numbered from 0 in order of arrival and packed into one block.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/macros.h"
@@ -32,6 +33,9 @@ void intern_deinit(struct intern *set);
 
 /** Find or add a key, which must not point into the set. Returns 0, -ENOMEM or -EFBIG. */
 int intern_add(struct intern *set, const void *key, size_t len, uint32_t *ret_id) MUST_CHECK;
+
+/** Whether the set has this key. */
+bool intern_find(const struct intern *set, const void *key, size_t len, uint32_t *ret_id);
 
 /** The key: 8-byte aligned, followed by a NUL, and valid until the next intern_add(). */
 static inline const void *intern_key(const struct intern *set, uint32_t id)

@@ -7,6 +7,8 @@
 
 #include "jfr/chunk.h"
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
 #define VARINT_MORE_BITS 0x8080808080808080
 #define VARINT_MAX_BYTES 9
 
@@ -67,13 +69,15 @@ static inline uint8_t cursor_byte(struct cursor *cursor)
 }
 
 /** Seven bits a byte, low bits first; a ninth byte has all eight. */
-static inline __attribute__((always_inline)) uint64_t cursor_varint(struct cursor *cursor)
+static ALWAYS_INLINE uint64_t cursor_varint(struct cursor *cursor)
 {
 	uint64_t word = cursor_word(cursor);
-	if (!(word & 0x80))
-		return cursor_skip(cursor, 1) ? word & 0x7f : 0;
-	if (!(word & 0x8000))
-		return cursor_skip(cursor, 2) ? (word & 0x7f) | (word & 0x7f00) >> 1 : 0;
+	// One byte or two, without a branch between them: keys are a mix of both.
+	if (likely((word & 0x8080) != 0x8080)) {
+		uint64_t more = word >> 7 & 1;
+		uint64_t value = (word & 0x7f) | (word >> 1 & 0x3f80 & -more);
+		return cursor_skip(cursor, 1 + more) ? value : 0;
+	}
 
 	uint64_t stops = ~word & VARINT_MORE_BITS;
 	uint64_t top = stops ? 0 : (uint64_t)cursor->pos[8] << 56;
@@ -89,8 +93,7 @@ static inline __attribute__((always_inline)) uint64_t cursor_varint(struct curso
 /** Where the cursor would be after n varints. */
 const uint8_t *cursor_after_varints(struct cursor cursor, uint64_t n);
 
-static inline __attribute__((always_inline)) void cursor_skip_varints(struct cursor *cursor,
-								      uint64_t n)
+static ALWAYS_INLINE void cursor_skip_varints(struct cursor *cursor, uint64_t n)
 {
 	// A few mostly fit in one word: drop the ends of all but the last.
 	uint64_t stops = n && n <= 8 ? ~cursor_word(cursor) & VARINT_MORE_BITS : 0;

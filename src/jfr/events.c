@@ -47,8 +47,8 @@ static const struct event_rule {
 struct plan {
 	const struct event_rule *rule;
 	const struct type *type;
-	const struct field *fields[N_FIELD_NAMES]; // NULL for those that it lacks
-	size_t n_read;				   // the fields after these are of no use
+
+	size_t n_read; // the fields after these are of no use
 };
 
 struct scan {
@@ -60,9 +60,9 @@ struct scan {
 	struct tallies *tallies;
 
 	struct plan plans[ARRAY_SIZE(event_rules)];
-	struct keymap plans_by_id;	// of every declared type: an index plus one, or NO_PLAN
-	struct keymap tally_indexes;	// plus one
-	struct keymap states, blockers; // by offset: the answer, plus one
+	struct keymap plans_by_id;   // of every declared type: an index plus one, or NO_PLAN
+	struct keymap tally_indexes; // plus one
+
 	struct buf name, text;
 };
 
@@ -79,8 +79,7 @@ static void scan_deinit(struct scan *scan)
 {
 	keymap_deinit(&scan->plans_by_id);
 	keymap_deinit(&scan->tally_indexes);
-	keymap_deinit(&scan->states);
-	keymap_deinit(&scan->blockers);
+
 	buf_deinit(&scan->name);
 	buf_deinit(&scan->text);
 }
@@ -94,10 +93,8 @@ static void make_plan(struct plan *plan, const struct event_rule *rule, const st
 {
 	*plan = (struct plan){ .rule = rule, .type = type };
 	for (size_t i = 0; i < type->n_fields; i++) {
-		if (type->fields[i].name != FIELD_OTHER) {
-			plan->fields[type->fields[i].name] = &type->fields[i];
+		if (type->fields[i].name != FIELD_OTHER)
 			plan->n_read = i + 1;
-		}
 	}
 }
 
@@ -126,13 +123,13 @@ static void make_plans(struct scan *scan)
 
 static inline struct value event_value(const struct event *event, enum field_name name)
 {
-	const struct field *field = event->plan->fields[name];
+	const struct field *field = event->plan->type->named[name];
 	return field ? field_value(field, event->raw[name]) : (struct value){ 0 };
 }
 
 static inline uint64_t event_number(const struct event *event, enum field_name name)
 {
-	const struct field *field = event->plan->fields[name];
+	const struct field *field = event->plan->type->named[name];
 	return field && field_is_number(field) ? event->raw[name] : 0;
 }
 
@@ -157,16 +154,14 @@ static int classify_blocker(struct scan *scan, struct value class)
 	       str_after(name, "java/util/concurrent/Semaphore");
 }
 
-/** Classify a value, once for each that there is. */
-static inline int classify(struct scan *scan, struct keymap *answers, struct value value,
-			   int (*decide)(struct scan *, struct value))
+/** Classify a constant, once for each that there is. */
+static inline uint32_t classify(struct scan *scan, enum memo memo, struct value value,
+				int (*decide)(struct scan *, struct value))
 {
-	uint32_t known = keymap_get(answers, value.offset);
-	if (likely(known))
-		return (int)known - 1;
-	int answer = decide(scan, value);
-	chunk_check(scan->chunk, value.offset, keymap_put(answers, value.offset, answer + 1));
-	return answer;
+	uint32_t answer;
+	return value_recall(value, memo, &answer)
+		       ? answer
+		       : value_remember(value, memo, decide(scan, value));
 }
 
 static struct tally *new_tally(struct scan *scan, uint64_t key, struct tally tally)
@@ -233,7 +228,7 @@ static inline void take_event(struct scan *scan, const struct event *event)
 	struct measure measure = { .count = 1 };
 	int64_t amount = 0;
 	if (rule->amount) {
-		const struct field *field = event->plan->fields[rule->amount];
+		const struct field *field = event->plan->type->named[rule->amount];
 		if (unlikely(!field || !field_is_number(field))) {
 			chunk_fail(scan->chunk, event->offset, "%s has no number called %s",
 				   rule->name, field_name_text(rule->amount));
@@ -248,8 +243,7 @@ static inline void take_event(struct scan *scan, const struct event *event)
 		return;
 	case EVENT_EXECUTION_SAMPLE:
 	case EVENT_WALL_SAMPLE:
-		kind = classify(scan, &scan->states, event_value(event, FIELD_STATE),
-				classify_state);
+		kind = classify(scan, MEMO_STATE, event_value(event, FIELD_STATE), classify_state);
 		if (rule->class == EVENT_WALL_SAMPLE) {
 			kind = kind == TALLY_SAMPLE_RUNNABLE ? TALLY_WALL_RUNNABLE
 							     : TALLY_WALL_OTHER;
@@ -272,7 +266,7 @@ static inline void take_event(struct scan *scan, const struct event *event)
 	case EVENT_PARK:
 	case EVENT_MONITOR:
 		if (rule->class == EVENT_PARK &&
-		    !classify(scan, &scan->blockers, event_value(event, FIELD_PARKED_CLASS),
+		    !classify(scan, MEMO_BLOCKER, event_value(event, FIELD_PARKED_CLASS),
 			      classify_blocker))
 			return;
 		measure.value =

@@ -10,9 +10,15 @@ void keymap_deinit(struct keymap *map)
 	*map = (struct keymap){ 0 };
 }
 
-static int grow(struct keymap *map)
+int keymap_reserve(struct keymap *map, size_t n)
 {
-	unsigned bits = map->slots ? 64 - map->shift + 1 : 5;
+	size_t need = (map->count + n) * 2;
+	if (map->slots && need <= map->n_slots)
+		return 0;
+
+	unsigned bits = 5;
+	while ((size_t)1 << bits < need)
+		bits++;
 	struct keymap grown = {
 		.slots = calloc((size_t)1 << bits, sizeof(*grown.slots)),
 		.count = map->count,
@@ -33,7 +39,7 @@ static int grow(struct keymap *map)
 
 int keymap_put(struct keymap *map, uint64_t key, uint32_t value)
 {
-	if ((!map->slots || map->count * 2 >= map->n_slots) && grow(map) < 0)
+	if (keymap_reserve(map, 1) < 0)
 		return -ENOMEM;
 	struct keymap_slot *slot = keymap_probe(map, key);
 	map->count += !slot->value;

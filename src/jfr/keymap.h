@@ -20,6 +20,8 @@ struct keymap {
 
 /** Leaves the table empty and ready for use. */
 void keymap_deinit(struct keymap *map);
+/** Make room for n more keys, to spare the table from growing step by step. */
+int keymap_reserve(struct keymap *map, size_t n) MUST_CHECK;
 /** Add or replace a key. Returns 0 or -ENOMEM. */
 int keymap_put(struct keymap *map, uint64_t key, uint32_t value) MUST_CHECK;
 

@@ -208,7 +208,7 @@ static void link_types(struct metadata *metadata, struct chunk *chunk)
 	size_t n_linked = 0;
 	for (size_t i = 0; i < metadata->n_types; i++) {
 		struct type *type = &metadata->types[i];
-		bool all_varints = true;
+
 		for (size_t j = 0; j < type->n_fields; j++) {
 			struct field *field = &metadata->fields[n_linked++];
 			if (j == 0)
@@ -222,11 +222,13 @@ static void link_types(struct metadata *metadata, struct chunk *chunk)
 			}
 			field->varint = !field->array &&
 					(field->pooled || field->type->encoding == ENCODING_VARINT);
-			all_varints &= field->varint;
+			type->n_leading_varints += field->varint && type->n_leading_varints == j;
+			type->named[field->name] = field;
 		}
 		if (type->encoding == ENCODING_VARINT)
 			type->n_varints = 1;
-		else if (type->encoding == ENCODING_FIELDS && all_varints)
+		else if (type->encoding == ENCODING_FIELDS &&
+			 type->n_leading_varints == type->n_fields)
 			type->n_varints = type->n_fields;
 	}
 }

@@ -64,7 +64,9 @@ struct type {
 	enum encoding encoding;
 	struct field *fields;
 	size_t n_fields;
-	size_t n_varints;  // a value is always this many varints; else 0
+	size_t n_varints;			  // a value is always this many varints; else 0
+	size_t n_leading_varints;		  // fields at the start that are one varint each
+	const struct field *named[N_FIELD_NAMES]; // NULL for those that it lacks
 	bool has_settings; // as the JDK's events have, and async-profiler's do not
 	struct pool pool;
 };
@@ -88,15 +90,6 @@ static inline struct type *metadata_type(const struct metadata *metadata, uint64
 {
 	uint32_t found = keymap_get(&metadata->by_id, id);
 	return found ? &metadata->types[found - 1] : NULL;
-}
-
-static inline const struct field *type_field(const struct type *type, enum field_name name)
-{
-	for (size_t i = 0; i < type->n_fields; i++) {
-		if (type->fields[i].name == name)
-			return &type->fields[i];
-	}
-	return NULL;
 }
 
 const char *field_name_text(enum field_name name);

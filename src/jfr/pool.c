@@ -5,7 +5,7 @@
 #include "base/array.h"
 
 #define BASE_MASK (~(uint64_t)0xffffff) // writers put a chunk's or checkpoint's number here
-#define DIRECT_KEYS_PER_CONSTANT 3
+#define DIRECT_KEYS_PER_CONSTANT 2
 
 void pool_deinit(struct pool *pool)
 {
@@ -27,7 +27,8 @@ int pool_put(struct pool *pool, uint64_t key, uint32_t offset, size_t n_more)
 	uint64_t index = key - pool->base;
 	if (index >= pool->n_direct) {
 		index = pool->count;
-		if (ARRAY_RESERVE(pool->constants, pool->capacity, index + 1) < 0 ||
+		if ((!pool->rest.slots && keymap_reserve(&pool->rest, n_more + 1) < 0) ||
+		    ARRAY_RESERVE(pool->constants, pool->capacity, index + 1) < 0 ||
 		    keymap_put(&pool->rest, key, index + 1) < 0)
 			return -ENOMEM;
 		pool->count++;

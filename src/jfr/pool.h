@@ -7,7 +7,7 @@
 
 struct constant {
 	uint32_t offset; // 0 when there is none
-	uint32_t memo;	 // for the pool's user; starts at 0
+	uint32_t memo;	 // see value_remember()
 };
 
 struct pool {

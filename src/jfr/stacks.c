@@ -15,6 +15,7 @@ struct stacks stacks_init(struct chunk *chunk, struct profile *profile, bool lin
 		.chunk = chunk,
 		.profile = profile,
 		.line_numbers = line_numbers,
+		.prefixes = BUF_INIT(MEMO_LIMIT),
 		.name = BUF_INIT(MAX_NAME_BYTES),
 		.scratch = BUF_INIT(MAX_NAME_BYTES),
 	};
@@ -22,23 +23,17 @@ struct stacks stacks_init(struct chunk *chunk, struct profile *profile, bool lin
 
 void stacks_next_chunk(struct stacks *stacks)
 {
-	keymap_deinit(&stacks->stacks);
-	keymap_deinit(&stacks->threads);
+	buf_clear(&stacks->prefixes);
 }
 
 void stacks_deinit(struct stacks *stacks)
 {
-	stacks_next_chunk(stacks);
+	buf_deinit(&stacks->prefixes);
 	free(stacks->java_frames);
 	keymap_deinit(&stacks->lines);
 	free(stacks->frames);
 	buf_deinit(&stacks->name);
 	buf_deinit(&stacks->scratch);
-}
-
-static void remember(struct stacks *stacks, struct keymap *map, uint64_t key, uint32_t id)
-{
-	chunk_check(stacks->chunk, 0, keymap_put(map, key, id + 1));
 }
 
 static uint32_t marker_frame(struct stacks *stacks, const char *name)
@@ -83,55 +78,87 @@ static uint32_t java_frame(struct stacks *stacks, size_t offset, uint32_t name)
 
 uint32_t stacks_thread_frame(struct stacks *stacks, struct value thread)
 {
-	uint32_t known = keymap_get(&stacks->threads, thread.offset);
-	if (known)
-		return known - 1;
+	uint32_t id;
+	if (value_recall(thread, MEMO_THREAD_FRAME, &id))
+		return id;
 
 	struct chunk *chunk = stacks->chunk;
 	if (!*value_text(chunk, value_get(chunk, thread, FIELD_JAVA_NAME), &stacks->name))
 		value_text(chunk, value_get(chunk, thread, FIELD_OS_NAME), &stacks->name);
 	normalise_thread_name(&stacks->name);
-	uint32_t id = marker_frame(stacks, stacks->name.len ? stacks->name.data : UNNAMED_THREAD);
-	remember(stacks, &stacks->threads, thread.offset, id);
-	return id;
+	id = marker_frame(stacks, stacks->name.len ? stacks->name.data : UNNAMED_THREAD);
+	return value_remember(thread, MEMO_THREAD_FRAME, id);
 }
 
 static enum frame_kind method_kind(struct stacks *stacks, struct value frame, struct value method)
 {
 	struct chunk *chunk = stacks->chunk;
-	const char *type = value_text(chunk, value_get(chunk, frame, FIELD_TYPE), &stacks->scratch);
-	if (str_eq(type, "Kernel"))
-		return FRAME_KERNEL;
-	if (str_eq(type, "C++"))
-		return FRAME_NATIVE;
+	struct value type = value_get(chunk, frame, FIELD_TYPE);
+	uint32_t kind;
+	if (!value_recall(type, MEMO_FRAME_KIND, &kind)) {
+		const char *text = value_text(chunk, type, &stacks->scratch);
+		kind = str_eq(text, "C++") ? FRAME_NATIVE : FRAME_JAVA;
+		kind = value_remember(type, MEMO_FRAME_KIND,
+				      str_eq(text, "Kernel") ? FRAME_KERNEL : kind);
+	}
+	if (kind != FRAME_JAVA)
+		return kind;
+
 	// "Native" proves nothing: to the JDK it is a Java method declared native. async-profiler
 	// gives C functions a descriptor that no Java method has.
 	struct value descriptor = value_get(chunk, method, FIELD_DESCRIPTOR);
-	return str_eq(value_text(chunk, descriptor, &stacks->scratch), "()L;") ? FRAME_NATIVE
-									       : FRAME_JAVA;
+	if (value_recall(descriptor, MEMO_DESCRIPTOR_KIND, &kind))
+		return kind;
+	bool foreign = str_eq(value_text(chunk, descriptor, &stacks->scratch), "()L;");
+	return value_remember(descriptor, MEMO_DESCRIPTOR_KIND,
+			      foreign ? FRAME_NATIVE : FRAME_JAVA);
 }
 
-/** The frame for a method, without a line. */
-static uint32_t method_frame(struct stacks *stacks, struct value trace_frame, struct value method)
+/** Start the name with its class and a dot, if the class has a name. */
+static void start_java_name(struct stacks *stacks, struct value class)
+{
+	struct buf *name = &stacks->name, *prefixes = &stacks->prefixes;
+	uint32_t at, len;
+	if (value_recall(class, MEMO_CLASS_PREFIX, &at)) {
+		memcpy(&len, prefixes->data + at, sizeof(len));
+		if (chunk_spend(stacks->chunk, class.offset, len))
+			buf_append(name, prefixes->data + at + sizeof(len), len);
+		return;
+	}
+
+	value_append_text(stacks->chunk, value_get(stacks->chunk, class, FIELD_NAME), name);
+	if (!name->len)
+		return;
+	normalise_class_name(name);
+	buf_putc(name, '.');
+	at = prefixes->len;
+	len = name->len;
+	buf_append(prefixes, &len, sizeof(len));
+	if (buf_append(prefixes, name->data, len) == 0)
+		value_remember(class, MEMO_CLASS_PREFIX, at);
+}
+
+static uint32_t name_method(struct stacks *stacks, struct value trace_frame, struct value method)
 {
 	struct chunk *chunk = stacks->chunk;
-	struct buf *name = &stacks->name;
-	if (!method.type)
-		return marker_frame(stacks, FRAME_NAME_UNKNOWN);
+	struct value class = value_get(chunk, method, FIELD_TYPE);
+	struct value symbol = value_get(chunk, method, FIELD_NAME);
+	__builtin_prefetch(chunk->data + class.offset);
+	__builtin_prefetch(chunk->data + symbol.offset);
 
+	struct buf *name = &stacks->name;
+	buf_clear(name);
 	struct frame frame = { .kind = method_kind(stacks, trace_frame, method) };
-	value_text(chunk, value_get(chunk, value_get(chunk, method, FIELD_TYPE), FIELD_NAME), name);
-	if (frame.kind != FRAME_JAVA) {
+	if (frame.kind == FRAME_JAVA) {
+		start_java_name(stacks, class);
+	} else {
 		// async-profiler puts the library where the class would be.
-		frame.module = intern_text(stacks, method.offset, name);
-		buf_clear(name);
-	} else if (name->len) {
-		normalise_class_name(name);
-		buf_putc(name, '.');
+		value_text(chunk, value_get(chunk, class, FIELD_NAME), &stacks->scratch);
+		frame.module = intern_text(stacks, method.offset, &stacks->scratch);
 	}
 
 	size_t start = name->len;
-	value_append_text(chunk, value_get(chunk, method, FIELD_NAME), name);
+	value_append_text(chunk, symbol, name);
 	if (name->len == start)
 		buf_puts(name, FRAME_NAME_UNKNOWN);
 	else if (frame.kind == FRAME_JAVA)
@@ -139,6 +166,19 @@ static uint32_t method_frame(struct stacks *stacks, struct value trace_frame, st
 	frame.name = intern_text(stacks, method.offset, name);
 	return frame.kind == FRAME_JAVA ? java_frame(stacks, method.offset, frame.name)
 					: intern_frame(stacks, method.offset, &frame);
+}
+
+/** The frame for a method, without a line. */
+static __attribute__((noinline)) uint32_t method_frame(struct stacks *stacks,
+						       struct value trace_frame)
+{
+	struct value method = value_get(stacks->chunk, trace_frame, FIELD_METHOD);
+	uint32_t id;
+	if (!method.type)
+		return marker_frame(stacks, FRAME_NAME_UNKNOWN);
+	if (value_recall(method, MEMO_METHOD_FRAME, &id))
+		return id;
+	return value_remember(method, MEMO_METHOD_FRAME, name_method(stacks, trace_frame, method));
 }
 
 static uint32_t frame_at_line(struct stacks *stacks, uint32_t id, uint32_t line)
@@ -153,21 +193,8 @@ static uint32_t frame_at_line(struct stacks *stacks, uint32_t id, uint32_t line)
 	struct frame frame = *profile_frame(stacks->profile, id);
 	frame.line = line;
 	id = intern_frame(stacks, 0, &frame);
-	remember(stacks, &stacks->lines, key, id);
+	chunk_check(stacks->chunk, 0, keymap_put(&stacks->lines, key, id + 1));
 	return id;
-}
-
-/** The frame for a pooled method. The constant's memo holds the answer, plus one. */
-static inline uint32_t pooled_method_frame(struct stacks *stacks, struct value trace_frame,
-					   const struct type *methods, uint64_t key)
-{
-	struct constant *method = pool_find(&methods->pool, key);
-	if (unlikely(!method))
-		return marker_frame(stacks, FRAME_NAME_UNKNOWN);
-	if (unlikely(!method->memo))
-		method->memo = 1 + method_frame(stacks, trace_frame,
-						(struct value){ methods, method->offset });
-	return method->memo - 1;
 }
 
 /** Whether a frame is four varints, and starts with its method's key and its line. */
@@ -180,37 +207,43 @@ static bool is_usual_layout(const struct field *frames)
 }
 
 /** Most of a recording's bytes go through this loop. Frames come leaf first. */
-static void read_usual_frames(struct stacks *stacks, struct cursor cursor, const struct type *type,
-			      uint32_t *ids, size_t depth)
+static ALWAYS_INLINE void read_usual_frames(struct stacks *stacks, struct cursor cursor,
+					    const struct type *type, uint32_t *ids, size_t depth,
+					    bool line_numbers)
 {
-	const struct type *methods = type->fields[0].type;
-	const bool line_numbers = stacks->line_numbers;
+	const struct pool methods = type->fields[0].type->pool;
 	while (depth--) {
-		struct value frame = { type, cursor_offset(&cursor) };
-		struct cursor fields = cursor;
+		struct cursor frame = cursor, fields = cursor;
+
 		cursor_skip_varints(&cursor, USUAL_FRAME_FIELDS);
-		uint32_t id = pooled_method_frame(stacks, frame, methods, cursor_varint(&fields));
+		const struct constant *method = pool_find(&methods, cursor_varint(&fields));
+		uint32_t id;
+		if (unlikely(!method || !constant_recall(method, MEMO_METHOD_FRAME, &id)))
+			id = method_frame(stacks, (struct value){ type, cursor_offset(&frame) });
 		int32_t line = line_numbers ? (int32_t)cursor_varint(&fields) : 0;
 		ids[depth] = line > 0 ? frame_at_line(stacks, id, line) : id;
 	}
 }
 
-static void read_any_frames(struct stacks *stacks, struct cursor cursor, const struct field *frames,
-			    uint32_t *ids, size_t depth)
+static __attribute__((noinline)) void read_frames(struct stacks *stacks, struct cursor cursor,
+						  const struct field *frames, uint32_t *ids,
+						  size_t depth)
 {
+	if (is_usual_layout(frames)) {
+		if (stacks->line_numbers)
+			read_usual_frames(stacks, cursor, frames->type, ids, depth, true);
+		else
+			read_usual_frames(stacks, cursor, frames->type, ids, depth, false);
+		return;
+	}
+
 	struct chunk *chunk = stacks->chunk;
 	const struct field item = { .type = frames->type,
 				    .pooled = frames->pooled,
 				    .varint = frames->pooled };
 	while (depth-- && !chunk->status) {
 		struct value frame = field_value(&item, field_read(&cursor, &item));
-		struct cursor at;
-		const struct field *method = value_seek(chunk, frame, FIELD_METHOD, &at);
-		uint32_t id = method && method->pooled && method->varint
-				      ? pooled_method_frame(stacks, frame, method->type,
-							    cursor_varint(&at))
-				      : method_frame(stacks, frame,
-						     value_get(chunk, frame, FIELD_METHOD));
+		uint32_t id = method_frame(stacks, frame);
 		int32_t line = (int32_t)value_get_number(chunk, frame, FIELD_LINE_NUMBER);
 		ids[depth] =
 			stacks->line_numbers && line > 0 ? frame_at_line(stacks, id, line) : id;
@@ -220,17 +253,17 @@ static void read_any_frames(struct stacks *stacks, struct cursor cursor, const s
 static uint32_t read_stack(struct stacks *stacks, struct value trace, uint32_t thread_frame)
 {
 	struct chunk *chunk = stacks->chunk;
-	struct cursor cursor = { 0 };
-	const struct field *frames = value_seek(chunk, trace, FIELD_FRAMES, &cursor);
-	if (trace.type && !(frames && frames->array && type_field(frames->type, FIELD_METHOD))) {
+	const struct field *frames = trace.type ? trace.type->named[FIELD_FRAMES] : NULL;
+	if (trace.type && !(frames && frames->array && frames->type->named[FIELD_METHOD])) {
 		chunk_fail(chunk, trace.offset, "a stack trace has no list of frames with methods");
 		return 0;
 	}
+	struct cursor cursor = frames ? value_seek(chunk, trace, frames) : (struct cursor){ 0 };
 	size_t depth = frames ? cursor_count(&cursor) : 0;
 	if (depth > JFR_MAX_STACK_DEPTH)
 		chunk_fail(chunk, trace.offset, "a stack is deeper than the limit of %u frames",
 			   JFR_MAX_STACK_DEPTH);
-	if (!chunk_spend(chunk, trace.offset, depth ? depth * frames->type->n_fields / 4 : 0) ||
+	if (!chunk_spend(chunk, trace.offset, depth) ||
 	    !chunk_check(chunk, trace.offset,
 			 ARRAY_RESERVE(stacks->frames, stacks->frames_capacity, depth + 2)))
 		return 0;
@@ -243,10 +276,7 @@ static uint32_t read_stack(struct stacks *stacks, struct value trace, uint32_t t
 	} else {
 		if (value_get_number(chunk, trace, FIELD_TRUNCATED))
 			*ids++ = marker_frame(stacks, FRAME_NAME_TRUNCATED);
-		if (is_usual_layout(frames))
-			read_usual_frames(stacks, cursor, frames->type, ids, depth);
-		else
-			read_any_frames(stacks, cursor, frames, ids, depth);
+		read_frames(stacks, cursor, frames, ids, depth);
 	}
 
 	uint32_t id = 0;
@@ -259,11 +289,10 @@ static uint32_t read_stack(struct stacks *stacks, struct value trace, uint32_t t
 
 uint32_t stacks_resolve(struct stacks *stacks, struct value trace, uint32_t thread_frame)
 {
-	uint64_t key = (uint64_t)thread_frame << 32 | trace.offset;
-	uint32_t known = keymap_get(&stacks->stacks, key);
-	if (known)
-		return known - 1;
-	uint32_t id = read_stack(stacks, trace, thread_frame);
-	remember(stacks, &stacks->stacks, key, id);
-	return id;
+	if (thread_frame != NO_THREAD_FRAME)
+		return read_stack(stacks, trace, thread_frame);
+	uint32_t id;
+	if (value_recall(trace, MEMO_STACK, &id))
+		return id;
+	return value_remember(trace, MEMO_STACK, read_stack(stacks, trace, thread_frame));
 }

@@ -13,9 +13,9 @@ struct stacks {
 	struct profile *profile;
 	bool line_numbers;
 
-	struct keymap stacks, threads; // by offset in this chunk
-	struct keymap lines;	       // frames, by method's frame and line
-	uint32_t *java_frames;	       // by name
+	struct buf prefixes; // of this chunk's classes: a length, then such as "java/lang/Thread."
+	struct keymap lines; // frames, by method's frame and line
+	uint32_t *java_frames; // by name
 	size_t n_java_frames, java_frames_capacity;
 
 	uint32_t *frames;

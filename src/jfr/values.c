@@ -39,9 +39,25 @@ static void skip_values(struct cursor *cursor, const struct type *type, size_t n
 	chunk_spend(cursor->chunk, cursor_offset(cursor), (cursor->pos - start) / 4);
 }
 
+static bool is_symbol(const struct type *type)
+{
+	const struct field *field = type->fields;
+	return type->encoding == ENCODING_FIELDS && type->n_fields == 1 && !field->pooled &&
+	       !field->array && field->type->encoding == ENCODING_STRING;
+}
+
 void value_skip(struct cursor *cursor, const struct type *type)
 {
-	skip_values(cursor, type, 1, 0);
+	// Most constants are methods, classes and symbols, which need no general walk.
+	if (type->n_varints)
+		cursor_skip_varints(cursor, type->n_varints);
+	else if (is_symbol(type))
+		string_skip(cursor);
+	else if (type->encoding != ENCODING_FIELDS)
+		skip_values(cursor, type, 1, 0);
+	else if (chunk_spend(cursor->chunk, cursor_offset(cursor), type->n_fields))
+		for (size_t i = 0; i < type->n_fields; i++)
+			field_read(cursor, &type->fields[i]);
 }
 
 void field_skip(struct cursor *cursor, const struct field *field)
@@ -49,39 +65,29 @@ void field_skip(struct cursor *cursor, const struct field *field)
 	skip_field(cursor, field, 0);
 }
 
-const struct field *value_seek(struct chunk *chunk, struct value value, enum field_name name,
-			       struct cursor *ret)
+struct cursor value_seek(struct chunk *chunk, struct value value, const struct field *field)
 {
-	if (!value.type || !chunk_spend(chunk, value.offset, value.type->n_fields))
-		return NULL;
 	struct cursor cursor = cursor_at(chunk, value.offset);
-	for (size_t i = 0; i < value.type->n_fields; i++) {
-		const struct field *field = &value.type->fields[i];
-		if (field->name == name) {
-			*ret = cursor;
-			return field;
-		}
-		field_read(&cursor, field);
+	if (chunk_spend(chunk, value.offset, field - value.type->fields)) {
+		for (const struct field *before = value.type->fields; before < field; before++)
+			field_read(&cursor, before);
 	}
-	return NULL;
-}
-
-struct value value_get(struct chunk *chunk, struct value value, enum field_name name)
-{
-	struct cursor cursor;
-	const struct field *field = value_seek(chunk, value, name, &cursor);
-	return field ? field_value(field, field_read(&cursor, field)) : (struct value){ 0 };
+	return cursor;
 }
 
 uint64_t value_get_number(struct chunk *chunk, struct value value, enum field_name name)
 {
-	struct cursor cursor;
-	const struct field *field = value_seek(chunk, value, name, &cursor);
-	return field && field_is_number(field) ? field_read(&cursor, field) : 0;
+	const struct field *field = value.type ? value.type->named[name] : NULL;
+	if (!field || !field_is_number(field))
+		return 0;
+	struct cursor cursor = value_seek(chunk, value, field);
+	return field_read(&cursor, field);
 }
 
 void value_append_text(struct chunk *chunk, struct value value, struct buf *text)
 {
+	if (value.type && is_symbol(value.type))
+		value.type = value.type->fields->type;
 	for (int depth = 0; value.type; depth++) {
 		struct cursor cursor = cursor_at(chunk, value.offset);
 		if (depth == JFR_MAX_NESTING) {
@@ -91,7 +97,7 @@ void value_append_text(struct chunk *chunk, struct value value, struct buf *text
 		}
 
 		const struct field *inner = value.type->fields;
-		const struct field pooled = { .type = (struct type *)value.type, .pooled = true };
+
 		if (value.type->encoding != ENCODING_STRING) {
 			if (!inner)
 				return;
@@ -99,7 +105,7 @@ void value_append_text(struct chunk *chunk, struct value value, struct buf *text
 					    inner->varint ? cursor_varint(&cursor) : value.offset);
 		} else if (*cursor.pos == STRING_POOLED) {
 			cursor_skip(&cursor, 1);
-			value = field_value(&pooled, cursor_varint(&cursor));
+			value = value_of_key(value.type, cursor_varint(&cursor));
 		} else {
 			string_append(&cursor, text);
 			return;

@@ -1,16 +1,21 @@
 // The text can be ten times the size of the profile, so it is never held: stacks are merged and
-// sorted as rows of name ids, and each line is spelled out only to be written.
+// sorted as frame ids, and each line is spelled out only to be written.
 #include "profile/collapsed_write.h"
-
-#include <inttypes.h>
-#include <stdio.h>
 
 #include "base/array.h"
 
 #define VALUE_TEXT_SIZE 24
+#define HARMFUL \
+	";\x7f\1\2\3\4\5\6\a\b\t\n\v\f\r\16\17\20\21\22\23\24\25\26\27\30\31\32\33\34\35\36\37"
+
+struct name {
+	const char *text;
+	uint32_t len;
+	uint32_t frame; // the first that reads the same, which stands in for this one
+};
 
 struct line {
-	const uint32_t *names;
+	const uint32_t *frames; // each is its own stand-in
 	uint32_t depth;
 	uint32_t shared; // once sorted: shared_depth() with the line before
 	int64_t value;
@@ -18,114 +23,172 @@ struct line {
 
 struct writer {
 	const struct profile *profile;
-	struct intern names;   // as they are written, each with a ';' after it
-	uint32_t *frame_names; // by frame: its name's id plus one, or 0 when not yet known
-	struct intern rows;    // name ids, root first
-	struct line *lines;    // by row, until they are sorted
-	size_t lines_capacity;
-	uint32_t *row;
+	struct name *names; // by frame
+	bool has_stand_ins;
+	struct intern rewritten;  // names that cannot be written as they are
+	struct intern new_stacks; // those that stand-ins make and the profile lacks
+	struct line *lines;	  // by stack and then by new stack, until they are sorted
+	size_t n_lines, lines_capacity;
+	uint32_t *row; // one number for each frame of a stack
 	size_t row_capacity;
 	struct buf text;
 };
 
 static void writer_deinit(struct writer *writer)
 {
-	intern_deinit(&writer->names);
-	free(writer->frame_names);
-	intern_deinit(&writer->rows);
+	free(writer->names);
+	intern_deinit(&writer->rewritten);
+	intern_deinit(&writer->new_stacks);
 	free(writer->lines);
 	free(writer->row);
 	buf_deinit(&writer->text);
 }
 
-static int name_frame(struct writer *writer, uint32_t frame)
+/** The id of a string as it is written: one of the profile's, or past those a rewritten one. */
+static int harmless_string(struct writer *writer, uint32_t string, uint32_t *ret)
 {
-	uint32_t name = profile_frame(writer->profile, frame)->name;
-	struct buf *text = &writer->text;
-	buf_clear(text);
-	if (name)
-		buf_append(text, profile_string(writer->profile, name),
-			   profile_string_len(writer->profile, name));
-	else
-		buf_puts(text, FRAME_NAME_UNKNOWN);
-	for (char *c = text->data, *end = c + text->len; c < end; c++) {
-		if (unlikely(*c == ';' || (unsigned char)*c < ' ' || *c == 0x7f))
-			*c = '_';
-	}
-	if (buf_putc(text, ';') < 0)
-		return text->status;
+	const struct intern *strings = &writer->profile->strings;
+	const char *text = intern_key(strings, string);
+	size_t len = intern_len(strings, string);
+	*ret = string;
+	if (len && strcspn(text, HARMFUL) == len)
+		return 0;
 
-	uint32_t id;
-	int r = intern_add(&writer->names, text->data, text->len, &id);
-	if (r == 0)
-		writer->frame_names[frame] = id + 1;
+	struct buf *copy = &writer->text;
+	buf_clear(copy);
+	if ((len ? buf_append(copy, text, len) : buf_puts(copy, FRAME_NAME_UNKNOWN)) < 0)
+		return copy->status;
+	for (size_t i = 0; (i += strcspn(copy->data + i, HARMFUL)) < copy->len;)
+		copy->data[i] = '_';
+	if (intern_find(strings, copy->data, copy->len, ret))
+		return 0;
+	int r = intern_add(&writer->rewritten, copy->data, copy->len, ret);
+	*ret += strings->count;
 	return r;
+}
+
+static int name_frames(struct writer *writer)
+{
+	const struct profile *profile = writer->profile;
+	size_t n_frames = profile->frames.count, n_strings = profile->strings.count;
+	writer->names = calloc(n_frames, sizeof(*writer->names));
+	CLEANUP(freep) uint32_t *strings = calloc(n_frames, sizeof(*strings));
+	CLEANUP(freep) uint32_t *firsts = calloc(n_strings + n_frames, sizeof(*firsts));
+	if (!writer->names || !strings || !firsts)
+		return -ENOMEM;
+	for (uint32_t frame = 0; frame < n_frames; frame++) {
+		int r = harmless_string(writer, profile_frame(profile, frame)->name,
+					&strings[frame]);
+		if (r < 0)
+			return r;
+	}
+
+	for (uint32_t frame = 0; frame < n_frames; frame++) {
+		uint32_t id = strings[frame];
+		writer->has_stand_ins |= firsts[id] != 0;
+		if (!firsts[id])
+			firsts[id] = frame + 1;
+		const struct intern *set = id < n_strings ? &profile->strings : &writer->rewritten;
+		uint32_t key = id < n_strings ? id : id - n_strings;
+		writer->names[frame] =
+			(struct name){ intern_key(set, key), intern_len(set, key), firsts[id] - 1 };
+	}
+	return 0;
 }
 
 static int add_stack(struct writer *writer, uint32_t stack, int64_t value)
 {
-	size_t depth;
+	const struct intern *stacks = &writer->profile->stacks;
+	size_t depth, same = 0;
 	const uint32_t *frames = profile_stack(writer->profile, stack, &depth);
-	size_t n_lines = writer->rows.count;
-	if (ARRAY_RESERVE(writer->row, writer->row_capacity, depth) < 0 ||
-	    ARRAY_RESERVE(writer->lines, writer->lines_capacity, n_lines + 1) < 0)
+	if (ARRAY_RESERVE(writer->row, writer->row_capacity, depth) < 0)
 		return -ENOMEM;
 
-	const uint32_t *frame_names = writer->frame_names;
-	uint32_t *row = writer->row;
-	for (size_t i = 0; i < depth; i++) {
-		int r = likely(frame_names[frames[i]]) ? 0 : name_frame(writer, frames[i]);
-		if (r < 0)
-			return r;
-		row[i] = frame_names[frames[i]] - 1;
+	const struct name *names = writer->names;
+	while (writer->has_stand_ins && same < depth && names[frames[same]].frame == frames[same])
+		same++;
+	if (writer->has_stand_ins && same < depth) {
+		for (size_t i = 0; i < depth; i++)
+			writer->row[i] = names[frames[i]].frame;
+		size_t size = depth * sizeof(*frames);
+		if (!intern_find(stacks, writer->row, size, &stack)) {
+			int r = intern_add(&writer->new_stacks, writer->row, size, &stack);
+			if (r < 0)
+				return r;
+			stack += stacks->count;
+		}
 	}
 
-	uint32_t id;
-	int r = intern_add(&writer->rows, row, depth * sizeof(*row), &id);
-	if (r < 0)
-		return r;
-	if (id == n_lines)
-		writer->lines[id] = (struct line){ .depth = depth };
-	writer->lines[id].value += value;
+	if (ARRAY_RESERVE(writer->lines, writer->lines_capacity, (size_t)stack + 1) < 0)
+		return -ENOMEM;
+	while (writer->n_lines <= stack)
+		writer->lines[writer->n_lines++] = (struct line){ 0 };
+	writer->lines[stack].value += value;
 	return 0;
 }
 
-/** How many names at the root two lines share, leaving out the leaf of either. */
+/** Keep the lines that have a value, and point them at their frames. */
+static void pack_lines(struct writer *writer)
+{
+	const struct intern *stacks = &writer->profile->stacks;
+	size_t n_kept = 0;
+	for (size_t i = 0; i < writer->n_lines; i++) {
+		const struct intern *set = i < stacks->count ? stacks : &writer->new_stacks;
+		uint32_t id = i < stacks->count ? i : i - stacks->count;
+		if (writer->lines[i].value)
+			writer->lines[n_kept++] = (struct line){
+				.frames = intern_key(set, id),
+				.depth = intern_len(set, id) / sizeof(uint32_t),
+				.value = writer->lines[i].value,
+			};
+	}
+	writer->n_lines = n_kept;
+}
+
+/** How many frames at the root two lines share, leaving out the leaf of either. */
 static size_t shared_depth(const struct line *a, const struct line *b, size_t known)
 {
 	size_t max = MIN(a->depth, b->depth) - 1;
 	size_t n = known;
-	while (n + 4 <= max && !memcmp(a->names + n, b->names + n, 4 * sizeof(*a->names)))
+	while (n + 4 <= max && !memcmp(a->frames + n, b->frames + n, 4 * sizeof(*a->frames)))
 		n += 4;
-	while (n < max && a->names[n] == b->names[n])
+	while (n < max && a->frames[n] == b->frames[n])
 		n++;
 	return n;
 }
 
+/** A space and the digits, with no NUL. */
 static size_t format_value(char text[VALUE_TEXT_SIZE], int64_t value)
 {
-	return snprintf(text, VALUE_TEXT_SIZE, " %" PRId64, value);
+	size_t len = 1;
+	for (int64_t rest = value; rest; rest /= 10)
+		len++;
+	text[0] = ' ';
+	for (size_t i = len - 1; i; i--, value /= 10)
+		text[i] = (char)('0' + value % 10);
+	return len;
 }
 
 /** One byte of a line, counted from the start of the name at this level; -1 past its end. */
-static int byte_at(const struct intern *names, const struct line *line, size_t level, size_t at)
+static int byte_at(const struct name *names, const struct line *line, size_t level, size_t at)
 {
-	size_t len = intern_len(names, line->names[level]) - 1;
-	if (at < len || level + 1 < line->depth)
-		return ((const unsigned char *)intern_key(names, line->names[level]))[at];
-	if (at == len)
-		return ' ';
+	const struct name *name = &names[line->frames[level]];
+	size_t len = name->len;
+	if (at < len)
+		return (unsigned char)name->text[at];
+	if (level + 1 < line->depth)
+		return ';';
 	char value[VALUE_TEXT_SIZE];
 	return at - len < format_value(value, line->value) ? value[at - len] : -1;
 }
 
 /** Order two lines whose shared_depth() is `level`. */
-static int compare_lines(const struct intern *names, const struct line *a, const struct line *b,
+static int compare_lines(const struct name *names, const struct line *a, const struct line *b,
 			 size_t level)
 {
-	uint32_t name_a = a->names[level], name_b = b->names[level];
-	size_t at = MIN(intern_len(names, name_a), intern_len(names, name_b)) - 1;
-	int order = memcmp(intern_key(names, name_a), intern_key(names, name_b), at);
+	const struct name *name_a = &names[a->frames[level]], *name_b = &names[b->frames[level]];
+	size_t at = MIN(name_a->len, name_b->len);
+	int order = memcmp(name_a->text, name_b->text, at);
 
 	// One name starts the other, so what follows it decides. No name holds a ';', so this stops
 	// at the end of an inner name at the latest.
@@ -143,7 +206,7 @@ static int compare_lines(const struct intern *names, const struct line *a, const
  * the one that shares more with the last line out comes first, so deep common roots are compared
  * once and not in every round. `spare` has room for half of the lines.
  */
-static void sort_lines(const struct intern *names, struct line *lines, size_t n, struct line *spare)
+static void sort_lines(const struct name *names, struct line *lines, size_t n, struct line *spare)
 {
 	if (n < 2)
 		return;
@@ -167,29 +230,59 @@ static void sort_lines(const struct intern *names, struct line *lines, size_t n,
 
 static int write_lines(struct writer *writer, struct output *out)
 {
-	const struct intern *names = &writer->names;
 	struct buf *text = &writer->text;
 	// Neighbours share most of their text. This is where each name starts in the last line.
 	uint32_t *starts = writer->row;
-	for (size_t i = 0; i < writer->rows.count && !out->buf.status; i++) {
+	for (size_t i = 0; i < writer->n_lines && !out->buf.status; i++) {
 		const struct line *line = &writer->lines[i];
-		size_t level = line->shared;
-		text->len = level ? starts[level] : 0;
-		for (; level < line->depth; level++) {
-			starts[level] = text->len;
-			buf_append(text, intern_key(names, line->names[level]),
-				   intern_len(names, line->names[level]));
+		if (i + 1 < writer->n_lines)
+			__builtin_prefetch(line[1].frames + line[1].shared);
+		text->len = line->shared ? starts[line->shared] : 0;
+		size_t size = VALUE_TEXT_SIZE;
+		for (size_t level = line->shared; level < line->depth; level++) {
+			const struct name *name = &writer->names[line->frames[level]];
+			__builtin_prefetch(name->text);
+			size += name->len + 1;
 		}
-		if (text->status)
+		char *end = buf_reserve(text, size);
+		if (!end)
 			return text->status;
 
-		char value[VALUE_TEXT_SIZE];
-		size_t len = format_value(value, line->value);
-		value[len++] = '\n';
-		output_write(out, text->data, text->len - 1);
-		output_write(out, value, len);
+		for (size_t level = line->shared; level < line->depth; level++) {
+			const struct name *name = &writer->names[line->frames[level]];
+			starts[level] = end - text->data;
+			end = mempcpy(end, name->text, name->len);
+			*end++ = ';';
+		}
+		end += format_value(end - 1, line->value) - 1;
+		*end++ = '\n';
+		output_write(out, text->data, end - text->data);
 	}
 	return 0;
+}
+
+static int write_profile(struct writer *writer, enum profile_type type, enum collapsed_unit unit,
+			 struct output *out)
+{
+	const struct profile *profile = writer->profile;
+	int r = name_frames(writer);
+	for (uint32_t stack = 0; r == 0 && stack < profile->stacks.count; stack++) {
+		struct measure measure = profile_type_measure(profile, type, stack);
+		int64_t value = unit == COLLAPSED_COUNT ? measure.count : measure.value;
+		if (value)
+			r = add_stack(writer, stack, value);
+	}
+	if (r < 0)
+		return r;
+
+	pack_lines(writer);
+	size_t n = writer->n_lines;
+	if (!n)
+		return 0;
+	if (ARRAY_RESERVE(writer->lines, writer->lines_capacity, n + n / 2) < 0)
+		return -ENOMEM;
+	sort_lines(writer->names, writer->lines, n, writer->lines + n);
+	return write_lines(writer, out);
 }
 
 int collapsed_write_unit(const struct profile *profile, enum profile_type type,
@@ -198,27 +291,11 @@ int collapsed_write_unit(const struct profile *profile, enum profile_type type,
 	CLEANUP(writer_deinit)
 	struct writer writer = {
 		.profile = profile,
-		.names = INTERN_INIT(2 * PROFILE_MAX_STRING_BYTES),
-		.frame_names = calloc(profile->frames.count + 1, sizeof(uint32_t)),
-		.rows = INTERN_INIT(PROFILE_MAX_STACK_BYTES),
+		.rewritten = INTERN_INIT(PROFILE_MAX_STRING_BYTES),
+		.new_stacks = INTERN_INIT(PROFILE_MAX_STACK_BYTES),
 		.text = BUF_INIT(PROFILE_MAX_STRING_BYTES),
 	};
-	int r = writer.frame_names ? 0 : -ENOMEM;
-	for (uint32_t stack = 0; r == 0 && stack < profile->stacks.count; stack++) {
-		struct measure measure = profile_type_measure(profile, type, stack);
-		int64_t value = unit == COLLAPSED_COUNT ? measure.count : measure.value;
-		if (value)
-			r = add_stack(&writer, stack, value);
-	}
-	size_t n_lines = writer.rows.count;
-	if (r == 0)
-		r = ARRAY_RESERVE(writer.lines, writer.lines_capacity, n_lines + n_lines / 2);
-	if (r == 0 && n_lines) {
-		for (uint32_t id = 0; id < n_lines; id++)
-			writer.lines[id].names = intern_key(&writer.rows, id);
-		sort_lines(&writer.names, writer.lines, n_lines, writer.lines + n_lines);
-		r = write_lines(&writer, out);
-	}
+	int r = profile->frames.count ? write_profile(&writer, type, unit, out) : 0;
 	return r < 0 ? profile_error(err, r) : output_finish(out, err);
 }
 
