@@ -1,4 +1,5 @@
 unit_tests += {
+  'input': files('test_input.c'),
   'clock': files('test_clock.c'),
   'containers': files('test_containers.c'),
   'io': files('test_io.c'),
