@@ -1,5 +1,6 @@
 #include "discovery/procfs.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <time.h>
@@ -130,6 +131,26 @@ int proc_read_status(int proc_fd, struct proc_status *ret)
 	CLEANUP(buf_deinit) struct buf text = BUF_INIT(MAX_STATUS_SIZE);
 	int r = file_read_all(proc_fd, "status", &text);
 	return r < 0 ? r : proc_parse_status(buf_str(&text), ret);
+}
+
+bool proc_has_thread(int proc_fd, const char *name)
+{
+	CLEANUP(closep) int tasks_fd = openat(proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *tasks = tasks_fd < 0 ? NULL : fdopendir(tasks_fd);
+	if (!tasks)
+		return false;
+	TAKE_FD(tasks_fd);
+	bool found = false;
+	const struct dirent *task;
+	for (int n = 0; !found && n < PROC_MAX_THREADS && (task = readdir(tasks)); n++) {
+		if (task->d_name[0] == '.')
+			continue;
+		CLEANUP(closep) int fd = openat(dirfd(tasks), task->d_name, O_PATH | O_CLOEXEC);
+		struct proc_stat stat;
+		found = fd >= 0 && proc_read_stat(fd, &stat) == 0 && str_eq(stat.name, name);
+	}
+	closedir(tasks);
+	return found;
 }
 
 int proc_read_words(int proc_fd, const char *file, struct buf *words)

@@ -12,6 +12,7 @@
 // we look for is near the start.
 #define PROC_MAX_ARGUMENTS (2 * MIB)
 #define PROC_MAX_ENVIRONMENT MIB
+#define PROC_MAX_THREADS 65536
 
 struct proc_stat {
 	char name[16];
@@ -48,6 +49,9 @@ int64_t proc_stat_age(const struct proc_stat *stat);
 
 int proc_parse_status(const char *text, struct proc_status *ret) MUST_CHECK;
 int proc_read_status(int proc_fd, struct proc_status *ret) MUST_CHECK;
+
+/** Whether one of its oldest PROC_MAX_THREADS threads has this name, of at most 15 bytes. */
+bool proc_has_thread(int proc_fd, const char *name);
 
 /** Read "cmdline" or "environ": words that each end with a NUL, cut at the buffer's limit. */
 int proc_read_words(int proc_fd, const char *file, struct buf *words) MUST_CHECK;

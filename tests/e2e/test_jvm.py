@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -73,6 +74,32 @@ def test_jvm_that_would_die_of_sigquit_gets_none(lab, receiver):
     assert "would die of the SIGQUIT" in agent.wait_for_target(jvm.pid, state="failed")["reason"]
     agent.stop()
     assert jvm.finish() == UNTOUCHED
+
+
+EMBEDDER = """
+import signal, sys
+from ctypes import *
+signal.signal(signal.SIGQUIT, lambda *_: sys.exit("got SIGQUIT"))
+class Arguments(Structure):
+    _fields_ = ("version", c_int), ("count", c_int), ("options", c_void_p), ("lax", c_bool)
+option = (c_char_p * 2)(b"-Xrs")
+arguments, vm, env = Arguments(0x10008, 1, addressof(option)), c_void_p(), c_void_p()
+assert CDLL(sys.argv[1]).JNI_CreateJavaVM(byref(vm), byref(env), byref(arguments)) == 0
+print("ready", flush=True)
+sys.stdin.read()
+print("done")
+"""
+
+
+def test_program_that_embeds_a_jvm_and_keeps_sigquit_gets_none(lab):
+    libjvm = next(Path(JAVA).resolve().parents[1].glob("**/server/libjvm.so"))
+    host = lab.start(sys.executable, "-c", EMBEDDER, libjvm)
+    host.wait_for("ready")
+    os.unlink(f"/tmp/.java_pid{host.pid}")
+    agent = lab.agent("--pid", host.pid)
+    assert "the program around it" in agent.wait_for_target(host.pid, state="failed")["reason"]
+    agent.stop()
+    assert host.finish() == UNTOUCHED
 
 
 @pytest.mark.parametrize("more", [[], ["-Xrs"], ["-XX:+PerfDisableSharedMem"]], ids=str)

@@ -62,6 +62,13 @@ static int connect_to_jvm(const struct attach *attach, struct error *err)
 	return TAKE_FD(fd);
 }
 
+/** With -Xrs a JVM has no thread for signals. Early builds of JDK 8 do not name their threads. */
+static bool leaves_signals_to_host(const struct process *process)
+{
+	return proc_has_thread(process->proc_fd, "VM Thread") &&
+	       !proc_has_thread(process->proc_fd, "Signal Dispatch");
+}
+
 static int send_sigquit(const struct attach *attach, struct error *err)
 {
 	struct proc_status status;
@@ -70,6 +77,11 @@ static int send_sigquit(const struct attach *attach, struct error *err)
 		return error_say(err, ENOTCONN,
 				 "the JVM has no attach socket, and would die of the SIGQUIT that "
 				 "asks for one (it runs with -Xrs, or is starting or ending)");
+	if (r == 0 && leaves_signals_to_host(attach->process))
+		return error_say(
+			err, ENOTCONN,
+			"the JVM has no attach socket, and the SIGQUIT that asks for one "
+			"would go to the program around it (it runs with -Xrs, or is starting)");
 	if (r == 0)
 		r = process_signal(attach->process, SIGQUIT);
 	return r < 0 ? error_set(err, -r, "cannot signal the JVM") : 0;
