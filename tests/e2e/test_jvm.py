@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -311,3 +312,43 @@ def test_library_that_cannot_work_is_refused_at_the_start(lab):
     for library, words in [("/nonexistent.so", "No such file"), (__file__, "is not async")]:
         result = stoker("run", "--pid", idle.pid, "--jvm-library", library, status=1)
         assert library in result.stderr and words in result.stderr
+
+
+# Stands in for async-profiler on a JDK 8 with no debug symbols, and passes the rest on to it.
+REFUSER = r"""
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int Agent_OnAttach(void *vm, char *options, void *reserved)
+{
+    const char *words = strstr(options, ",live") ? "'live' option is supported on OpenJDK 11+"
+        : strstr(options, ",alloc=") ? "No AllocTracer symbols found." : NULL;
+    int (*real)(void *, char *, void *) = dlsym(dlopen(REAL, RTLD_NOW), "Agent_OnAttach");
+    if (!words)
+        return real(vm, options, reserved);
+    int log = creat(strstr(options, ",log=") + 5, 0600);
+    dprintf(log, "[ERROR] %s\n", words);
+    close(log);
+    close(creat(strtok(strstr(options, ",file=") + 6, ","), 0600));
+    return 200;
+}
+"""
+
+
+def test_event_that_the_jvm_cannot_record_costs_no_other(lab, receiver, tmp_path):
+    real, refuser = shutil.copy(LIBRARY, tmp_path / "real.so"), tmp_path / "refuser.so"
+    command = "cc", "-shared", "-fPIC", f'-DREAL="{real}"', "-o", refuser, "-xc", "-", "-ldl"
+    subprocess.run(command, input=REFUSER, text=True, check=True)
+    jvm = lab.java("Spin")
+    agent = profile(lab, jvm, receiver, "--jvm-library", refuser, "--events=cpu,alloc,live")
+    reason = agent.wait_for_target(jvm.pid, state="degraded")["reason"]
+    assert "allocations cannot be recorded" in reason and "AllocTracer" in reason
+    wait_for_more_work(receiver)
+    assert "dropped" not in agent.stop()
+
+    agent = profile(lab, jvm, receiver, "--jvm-library", refuser, "--events=alloc")
+    assert "AllocTracer" in agent.wait_for_target(jvm.pid, state="failed")["reason"]
+    assert "dropped" not in agent.stop()

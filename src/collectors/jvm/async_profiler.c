@@ -1,6 +1,7 @@
 #include "collectors/jvm/async_profiler.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -70,13 +71,26 @@ int async_profiler_start(const struct async_profiler *profiler,
 			 struct error *err)
 {
 	// A new name each time, so that no recording overwrites one that is still being read.
+	char name[WORKSPACE_NAME_SIZE];
+	snprintf(name, sizeof(name), "%016" PRIx64 ".jfr", random_u64());
 	CLEANUP(buf_deinit) struct buf options = BUF_INIT(ATTACH_MAX_ARGUMENT);
-	buf_printf(&options, "start,file=%s/%016" PRIx64 ".jfr,", profiler->workspace->path,
-		   random_u64());
+	buf_printf(&options, "start,file=%s/%s,", profiler->workspace->path, name);
 	async_profiler_options(settings, interval_ns, &options);
 	int code;
 	int r = run_command(profiler, &options, &code, err);
-	return r == 0 && code != 0 ? explain(profiler, code, err) : r;
+	if (r != 0 || code == 0)
+		return r;
+	// It leaves an empty recording, which would pass for a lost one.
+	unlinkat(profiler->workspace->fd, name, 0);
+	return explain(profiler, code, err);
+}
+
+unsigned async_profiler_refused_events(const struct error *err)
+{
+	// Both are from JDK 8, where allocations are traced through the JVM's own symbols.
+	if (strstr(err->message, "No AllocTracer symbols"))
+		return PROFILE_TYPE_BIT(PROFILE_ALLOC) | PROFILE_TYPE_BIT(PROFILE_LIVE);
+	return strstr(err->message, "'live' option") ? PROFILE_TYPE_BIT(PROFILE_LIVE) : 0;
 }
 
 int async_profiler_stop(const struct async_profiler *profiler, bool *ret_was_running,

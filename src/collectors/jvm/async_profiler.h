@@ -21,6 +21,9 @@ int async_profiler_start(const struct async_profiler *profiler,
 			 const struct collector_settings *settings, int64_t interval_ns,
 			 struct error *err) MUST_CHECK;
 
+/** The events that a failed start blames, as PROFILE_TYPE_BIT()s. The others may work. */
+unsigned async_profiler_refused_events(const struct error *err);
+
 /** Finish the recording. *ret_was_running is false if it had ended by itself. */
 int async_profiler_stop(const struct async_profiler *profiler, bool *ret_was_running,
 			struct error *err) MUST_CHECK;

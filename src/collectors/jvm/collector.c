@@ -74,6 +74,8 @@ static void note_success(struct session *session)
 	session->target->engine = "async-profiler";
 	if (*turn->loss.message)
 		target_set_state(session->target, TARGET_DEGRADED, turn->loss.message);
+	else if (session->target->settings.events & session->link.refused_events)
+		target_set_state(session->target, TARGET_DEGRADED, session->link.refusal.message);
 	else if (session->turn_collects && (!turn->profile || profile_is_empty(turn->profile)))
 		target_set_state(session->target, TARGET_IDLE, "no events in the last window");
 	else

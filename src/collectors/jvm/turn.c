@@ -248,9 +248,27 @@ static int take_turn(struct jvm_link *link, struct jvm_turn *turn)
 	return r;
 }
 
+/** An event that the JVM cannot record must not cost the others. */
+static int take_turn_with_possible_events(struct jvm_link *link, struct jvm_turn *turn)
+{
+	unsigned *events = &turn->settings.events;
+	for (;;) {
+		*events = (*events & ~link->refused_events) ?: *events;
+		int r = take_turn(link, turn);
+		unsigned refused = r == -EIO ? async_profiler_refused_events(&turn->err) : 0;
+		if (!(*events & refused) || !(*events & ~refused & ~link->refused_events))
+			return r;
+		link->refused_events |= refused;
+		link->refusal = turn->err;
+		error_prepend(&link->refusal, "%s cannot be recorded",
+			      refused & PROFILE_TYPE_BIT(PROFILE_ALLOC) ? "allocations"
+									: "live objects");
+	}
+}
+
 void jvm_take_turn(struct jvm_link *link, struct jvm_turn *turn)
 {
-	turn->result = take_turn(link, turn);
+	turn->result = take_turn_with_possible_events(link, turn);
 	if (!turn->last) {
 		if (process_has_ended(link->process))
 			turn->result = -ESRCH;

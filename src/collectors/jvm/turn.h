@@ -14,11 +14,14 @@ struct jvm_link {
 	int workspace_fd;  // holds the lock
 	bool recording;	   // a recording of ours has been started, and not yet collected
 	bool ignored_wake; // it may have answered with a thread dump, so it is not asked again
+
+	unsigned refused_events; // those that this JVM cannot record
+	struct error refusal;	 // why not
 };
 
 struct jvm_turn {
-	struct collector_settings settings;
-	unsigned recorded_events; // those of the recording that ends
+	struct collector_settings settings; // the turn takes out the refused events
+	unsigned recorded_events;	    // those of the recording that ends
 	int64_t interval_ns;
 	bool last; // start no recording, and clean up
 
