@@ -237,17 +237,21 @@ static void on_scan(const struct scan_result *result, bool reconfigured, void *c
 		reload(agent);
 }
 
+static void pass_to_command(const struct agent *agent, const struct signalfd_siginfo *info)
+{
+	// A terminal has sent its signal to the command already.
+	if (agent->child.running && info->ssi_code != SI_KERNEL)
+		kill(agent->child.pid, (int)info->ssi_signo);
+}
+
 static void on_stop_signal(struct agent *agent, const struct signalfd_siginfo *info)
 {
-	if (agent->child.running) {
-		// A terminal has sent its signal to the command already.
-		if (info->ssi_code != SI_KERNEL)
-			kill(agent->child.pid, (int)info->ssi_signo);
-	} else if (agent->phase == PHASE_FLUSHING && agent->stop_wanted) {
+	if (agent->child.running)
+		pass_to_command(agent, info);
+	else if (agent->phase == PHASE_FLUSHING && agent->stop_wanted)
 		finish(agent);
-	} else {
+	else
 		stop(agent);
-	}
 }
 
 static void on_child_signal(struct agent *agent)
@@ -270,8 +274,10 @@ static void on_signal(evutil_socket_t fd, short what, void *arg)
 			reload(agent);
 		else if (info.ssi_signo == SIGCHLD)
 			on_child_signal(agent);
-		else if (info.ssi_signo != SIGPIPE)
+		else if (info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT)
 			on_stop_signal(agent, &info);
+		else if (info.ssi_signo != SIGPIPE)
+			pass_to_command(agent, &info);
 	}
 }
 
@@ -296,6 +302,10 @@ static int create_loop(struct agent *agent, sigset_t *ret_old_mask, struct error
 	sigemptyset(&mask);
 	for (size_t i = 0; i < ARRAY_SIZE(handled); i++)
 		sigaddset(&mask, handled[i]);
+	// Meant for the command: a JVM answers the first with a thread dump, and runs on.
+	static const int passed_on[] = { SIGQUIT, SIGUSR1, SIGUSR2 };
+	for (size_t i = 0; agent->config->command.count && i < ARRAY_SIZE(passed_on); i++)
+		sigaddset(&mask, passed_on[i]);
 	signal(SIGCHLD, SIG_DFL);
 	sigprocmask(SIG_BLOCK, &mask, ret_old_mask);
 	agent->signal_fd = signalfd(-1, &mask, SFD_NONBLOCK | SFD_CLOEXEC);

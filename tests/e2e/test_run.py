@@ -159,6 +159,14 @@ def test_sigterm_goes_to_the_command(lab):
     agent.wait(5)
 
 
+def test_sigquit_gives_the_commands_thread_dump_and_the_run_goes_on(lab):
+    agent = lab.agent("--jvm-engine=none", "--", *lab.java_command("Spin"))
+    agent.wait_for("ready\n")
+    agent.signal(signal.SIGQUIT)
+    agent.wait_for("Full thread dump")
+    assert "done\n" in agent.finish()
+
+
 def test_command_outlasts_the_duration(lab):
     agent = lab.agent("--duration", "100ms", "--", "sh", "-c", "read line; exit 3")
     wait_until(lambda: agent.status()["windows"] == 1, "the only window")
