@@ -83,11 +83,17 @@ void outlets_submit(struct outlets *outlets, const struct snapshot *snapshot)
 	}
 }
 
+static void hurry(struct exporter *exporter)
+{
+	if (exporter && exporter->ops->hurry)
+		exporter->ops->hurry(exporter);
+}
+
 void outlets_hurry(struct outlets *outlets)
 {
 	for (int i = 0; i < N_OUTLETS; i++) {
-		if (outlets->current[i] && outlets->current[i]->ops->hurry)
-			outlets->current[i]->ops->hurry(outlets->current[i]);
+		hurry(outlets->current[i]);
+		hurry(outlets->replaced[i]);
 	}
 }
 

@@ -121,6 +121,21 @@ def test_outage_delays_windows_but_loses_none(lab, receiver):
     assert all(a.start_ns + a.duration_ns == b.start_ns for a, b in pairwise(windows))
 
 
+def test_backlog_of_a_replaced_server_is_tried_at_the_end(lab, receiver, tmp_path):
+    jvm = lab.java("Spin")
+    config = tmp_path / "stoker.ini"
+    config.write_text(f"[pyroscope]\nurl = {receiver.url}\n")
+    receiver.always = Reply(503)
+    agent = lab.agent("-c", config, "--pid", jvm.pid, "--interval=500ms", "--flush-timeout=2s")
+    # By now the next try is further off than the flush lasts.
+    wait_until(lambda: agent.status()["exporters"][0]["retries"] >= 3, "a long backoff")
+    config.write_text("")
+    agent.reload()
+    receiver.always = None
+    assert "dropped" not in agent.stop()
+    assert receiver.select(ingest.CPU)
+
+
 def test_run_that_delivered_nothing_fails_with_the_servers_words(lab, receiver):
     jvm = lab.java("Spin")
     receiver.always = Reply(400, "no room at the inn")
