@@ -55,11 +55,21 @@ int outlets_prepare(const struct outlets *outlets, const struct config *before,
 	return r;
 }
 
+static void refresh(struct exporter *exporter)
+{
+	struct error err;
+	if (exporter && exporter->ops->refresh && exporter->ops->refresh(exporter, &err) < 0)
+		log_warn("%s: keeping what was read before: %s", exporter->destination,
+			 err.message);
+}
+
 void outlets_commit(struct outlets *outlets, struct outlets_change *change)
 {
 	for (int i = 0; i < N_OUTLETS; i++) {
-		if (!change->changed[i])
+		if (!change->changed[i]) {
+			refresh(outlets->current[i]);
 			continue;
+		}
 		exporter_release(&outlets->replaced[i]);
 		outlets->replaced[i] = outlets->current[i];
 		outlets->current[i] = TAKE_PTR(change->created[i]);

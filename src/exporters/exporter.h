@@ -34,6 +34,8 @@ struct exporter_ops {
 	void (*submit)(struct exporter *exporter, const struct snapshot *snapshot);
 	/** The owner is about to stop: try now whatever is waiting out a backoff. May be NULL. */
 	void (*hurry)(struct exporter *exporter);
+	/** Read again the files that its settings name. A failure changes nothing. May be NULL. */
+	int (*refresh)(struct exporter *exporter, struct error *err);
 	/**
 	 * Count the backlog as dropped, and free. Work that is still on a worker finishes and frees
 	 * itself, without calling on_drained().

@@ -1,5 +1,6 @@
 """The life of `stoker run`: windows, signals, reloads, commands and status."""
 
+import base64
 import os
 import signal
 import socket
@@ -95,6 +96,29 @@ def test_reload_changes_labels_interval_and_server_and_survives_a_mistake(lab, r
         wait_until(lambda: other.select(ingest.CPU, env="four"), "the new server")
         assert not any(agent.status()["drops"].values())
         agent.stop()
+
+
+def test_reload_reads_the_password_file_again(lab, receiver, tmp_path):
+    def wait_for_upload_with(credentials):
+        seen, header = len(receiver.requests), f"Basic {base64.b64encode(credentials).decode()}"
+        wait_until(
+            lambda: any(r.headers["Authorization"] == header for r in receiver.requests[seen:]),
+            f"an upload as {credentials}",
+        )
+
+    jvm, token = lab.java("Spin"), tmp_path / "token"
+    token.write_text("old\n")
+    config = tmp_path / "stoker.ini"
+    config.write_text(f"[pyroscope]\nurl = {receiver.url}\nuser = me\npassword_file = {token}\n")
+    agent = lab.agent("-c", config, "--pid", jvm.pid, "--interval=200ms")
+    wait_for_upload_with(b"me:old")
+    token.write_text("new\n")
+    agent.reload()
+    wait_for_upload_with(b"me:new")
+    token.write_text("")
+    agent.reload()
+    assert "must hold one line" in agent.output()
+    wait_for_upload_with(b"me:new")
 
 
 def test_reload_changes_the_selection(lab, tmp_path):

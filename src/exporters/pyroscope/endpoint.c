@@ -19,6 +19,7 @@ void endpoint_deinit(struct endpoint *endpoint)
 	free(endpoint->base_url);
 	free(endpoint->user);
 	free(endpoint->password);
+	free(endpoint->password_file);
 	free(endpoint->tenant);
 	*endpoint = (struct endpoint){ 0 };
 }
@@ -93,8 +94,11 @@ static int resolve_url(struct endpoint *endpoint, const char *text, struct error
 	return keep(&endpoint->base_url, bare, err);
 }
 
-static int read_password(struct endpoint *endpoint, const char *path, struct error *err)
+int endpoint_refresh(struct endpoint *endpoint, struct error *err)
 {
+	const char *path = endpoint->password_file;
+	if (!path)
+		return 0;
 	CLEANUP(buf_deinit) struct buf text = BUF_INIT(ENDPOINT_MAX_PASSWORD_FILE);
 	int r = file_read_all(AT_FDCWD, path, &text);
 	if (r < 0)
@@ -118,7 +122,8 @@ static int resolve_credentials(struct endpoint *endpoint, const struct pyroscope
 	if (r == 0 && is_set(settings->password))
 		r = keep(&endpoint->password, settings->password, err);
 	if (r == 0 && is_set(settings->password_file))
-		r = read_password(endpoint, settings->password_file, err);
+		r = keep(&endpoint->password_file, settings->password_file, err)
+			    ?: endpoint_refresh(endpoint, err);
 	if (r < 0)
 		return r;
 

@@ -242,6 +242,11 @@ static void hurry(struct exporter *exporter)
 	event_active(self->pump, EV_TIMEOUT, 0);
 }
 
+static int refresh(struct exporter *exporter, struct error *err)
+{
+	return endpoint_refresh(&CONTAINER_OF(exporter, struct pyroscope, exporter)->endpoint, err);
+}
+
 static void destroy(struct exporter *exporter)
 {
 	struct pyroscope *self = CONTAINER_OF(exporter, struct pyroscope, exporter);
@@ -262,7 +267,7 @@ static void destroy(struct exporter *exporter)
 	lane_close(&self->lane);
 }
 
-static const struct exporter_ops exporter_ops = { "pyroscope", submit, hurry, destroy };
+static const struct exporter_ops exporter_ops = { "pyroscope", submit, hurry, refresh, destroy };
 static const struct lane_ops lane_ops = { build, collect, settle, release };
 
 int pyroscope_exporter_create_with(const struct exporter_host *host,
