@@ -219,6 +219,8 @@ int attach_parse_load(const struct attach_reply *reply, int *ret_code, struct er
 	const char *code = str_after(reply->text, "return code: ") ?: reply->text;
 	if (reply->status == 0 && parse_number_line(code, ret_code))
 		return 0;
+	if (strstr(reply->text, "only permitted in the live phase"))
+		return error_say(err, EAGAIN, "the JVM is starting");
 	if (!*reply->text)
 		return error_say(err, ENOEXEC, "the JVM did not load the library (status %d)",
 				 reply->status);

@@ -38,6 +38,6 @@ int attach_load(const struct attach *attach, const char *library, const char *op
 
 /** Split what the JVM sent into its status line and the text. */
 int attach_parse_reply(const char *raw, struct attach_reply *ret, struct error *err) MUST_CHECK;
-/** The library's code in a reply to "load", or the JVM's words on why it did not run. */
+/** The library's code in a reply to "load", or why it did not run: -EAGAIN if it is too early. */
 int attach_parse_load(const struct attach_reply *reply, int *ret_code, struct error *err)
 	MUST_CHECK;

@@ -20,6 +20,8 @@ static void load_replies_of_each_jdk(void **state)
 	assert_ok(parse_load("0\nreturn code: 200", &code, &err));
 	assert_int_equal(code, 200);
 
+	const char *too_early = "0\nDynamic agent loading is only permitted in the live phase";
+	assert_int_equal(parse_load(too_early, &code, &err), -EAGAIN);
 	assert_int_equal(parse_load("-1", &code, &err), -ENOEXEC);
 	assert_contains(err.message, "status -1");
 	assert_int_equal(parse_load("-1\nx.so was not loaded.", &code, &err), -ENOEXEC);
