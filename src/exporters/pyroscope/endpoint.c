@@ -31,9 +31,12 @@ static bool is_set(const char *text)
 
 static int keep(char **field, const char *text, struct error *err)
 {
+	char *copy = strdup(text);
+	if (!copy)
+		return error_set(err, ENOMEM, "cannot keep the server's settings");
 	free(*field);
-	*field = strdup(text);
-	return *field ? 0 : error_set(err, ENOMEM, "cannot keep the server's settings");
+	*field = copy;
+	return 0;
 }
 
 /** Move the user or the password out of the URL, if it has one. */
