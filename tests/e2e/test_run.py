@@ -150,9 +150,11 @@ def test_backlog_of_a_replaced_server_is_tried_at_the_end(lab, receiver, tmp_pat
     config = tmp_path / "stoker.ini"
     config.write_text(f"[pyroscope]\nurl = {receiver.url}\n")
     receiver.always = Reply(503)
-    agent = lab.agent("-c", config, "--pid", jvm.pid, "--interval=500ms", "--flush-timeout=2s")
+    agent = lab.agent(
+        "-c", config, "--pid", jvm.pid, "--interval=500ms", "--events=cpu", "--flush-timeout=3s"
+    )
     # By now the next try is as a rule further off than the flush lasts.
-    wait_until(lambda: agent.status()["exporters"][0]["retries"] >= 3, "a long backoff")
+    wait_until(lambda: len(receiver.requests) >= 4, "a long backoff")
     config.write_text("")
     agent.reload()
     receiver.always = None
