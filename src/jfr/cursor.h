@@ -68,16 +68,23 @@ static inline uint8_t cursor_byte(struct cursor *cursor)
 	return cursor_skip(cursor, 1) ? byte : 0;
 }
 
+static inline bool is_short_varint(uint64_t word)
+{
+	return (word & 0x8080) != 0x8080;
+}
+
+/** One byte or two, without a branch between them: keys are a mix of both. */
+static inline uint64_t short_varint(uint64_t word)
+{
+	return (word & 0x7f) | (word >> 1 & 0x3f80 & -(word >> 7 & 1));
+}
+
 /** Seven bits a byte, low bits first; a ninth byte has all eight. */
 static ALWAYS_INLINE uint64_t cursor_varint(struct cursor *cursor)
 {
 	uint64_t word = cursor_word(cursor);
-	// One byte or two, without a branch between them: keys are a mix of both.
-	if (likely((word & 0x8080) != 0x8080)) {
-		uint64_t more = word >> 7 & 1;
-		uint64_t value = (word & 0x7f) | (word >> 1 & 0x3f80 & -more);
-		return cursor_skip(cursor, 1 + more) ? value : 0;
-	}
+	if (likely(is_short_varint(word)))
+		return cursor_skip(cursor, 1 + (word >> 7 & 1)) ? short_varint(word) : 0;
 
 	uint64_t stops = ~word & VARINT_MORE_BITS;
 	uint64_t top = stops ? 0 : (uint64_t)cursor->pos[8] << 56;

@@ -5,7 +5,7 @@
 #include "base/array.h"
 
 #define BASE_MASK (~(uint64_t)0xffffff) // writers put a chunk's or checkpoint's number here
-#define DIRECT_KEYS_PER_CONSTANT 2
+#define DIRECT_KEYS_PER_CONSTANT 3
 
 void pool_deinit(struct pool *pool)
 {

@@ -206,13 +206,37 @@ static bool is_usual_layout(const struct field *frames)
 	       fields[1].name == FIELD_LINE_NUMBER && !fields[1].pooled;
 }
 
-/** Most of a recording's bytes go through this loop. Frames come leaf first. */
+/**
+ * Most of a recording's bytes go through this loop, which takes frames for as long as they fit in
+ * a word and have a short key whose method is known. Returns how many frames are left.
+ */
+static __attribute__((noinline)) size_t
+read_known_frames(struct cursor *cursor, const struct pool *methods, uint32_t *ids, size_t depth)
+{
+	const struct constant *constants = methods->constants;
+	const size_t n_direct = methods->base ? 0 : methods->n_direct;
+	struct cursor at = *cursor;
+	for (uint32_t id; depth && cursor_left(&at) >= 8; ids[--depth] = id) {
+		uint64_t word = cursor_word(&at), key = short_varint(word);
+		uint64_t stops = ~word & VARINT_MORE_BITS;
+		for (int field = 1; field < USUAL_FRAME_FIELDS; field++)
+			stops &= stops - 1;
+		if (!stops || !is_short_varint(word) || key >= n_direct ||
+		    !constant_recall(&constants[key], MEMO_METHOD_FRAME, &id))
+			break;
+		at.pos += (unsigned)__builtin_ctzll(stops) / 8 + 1;
+	}
+	cursor->pos = at.pos;
+	return depth;
+}
+
+/** Frames come leaf first. */
 static ALWAYS_INLINE void read_usual_frames(struct stacks *stacks, struct cursor cursor,
 					    const struct type *type, uint32_t *ids, size_t depth,
 					    bool line_numbers)
 {
 	const struct pool methods = type->fields[0].type->pool;
-	while (depth--) {
+	while ((depth = line_numbers ? depth : read_known_frames(&cursor, &methods, ids, depth))) {
 		struct cursor frame = cursor, fields = cursor;
 
 		cursor_skip_varints(&cursor, USUAL_FRAME_FIELDS);
@@ -221,7 +245,7 @@ static ALWAYS_INLINE void read_usual_frames(struct stacks *stacks, struct cursor
 		if (unlikely(!method || !constant_recall(method, MEMO_METHOD_FRAME, &id)))
 			id = method_frame(stacks, (struct value){ type, cursor_offset(&frame) });
 		int32_t line = line_numbers ? (int32_t)cursor_varint(&fields) : 0;
-		ids[depth] = line > 0 ? frame_at_line(stacks, id, line) : id;
+		ids[--depth] = line > 0 ? frame_at_line(stacks, id, line) : id;
 	}
 }
 
