@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PEERS = ROOT / "build" / "bench"
 CONVERTER_VERSION = "4.5"
-TINY_RECORDING = ROOT / "tests" / "recordings" / "ap29-jdk11-cpu.jfr.gz"
+TINY_RECORDING = ROOT / "tests" / "recordings" / "ap45-jdk11-alloc-live.jfr.gz"
 
 # The largest of these is measured. Peers report lock times in other units.
 TYPES = ("cpu", "wall", "alloc")
@@ -170,7 +170,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> bool:
 
     kinds = {path: largest_type(programs["stoker"], path) for path in files}
     rows = {f"{path.stem} ({kind})": jobs_for(path, kind) for path, kind in kinds.items()}
-    startup = jobs_for(unpack(TINY_RECORDING, scratch), "cpu")
+    startup = jobs_for(unpack(TINY_RECORDING, scratch), "alloc")
     joined = scratch / "copies"
     joined.write_bytes(files[0].read_bytes() * COPIES)
     copies = Job(programs["stoker"](joined, kinds[files[0]]))
@@ -186,7 +186,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> bool:
             )
 
     print(f"Medians of {args.runs} runs; load average {os.getloadavg()[0]:.1f} at the end.\n")
-    print_table({**rows, "start-up (a 24 KB recording)": startup})
+    print_table({**rows, "start-up (a 22 KB recording)": startup})
     return check_targets(rows, startup, copies)
 
 

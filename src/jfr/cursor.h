@@ -8,6 +8,7 @@
 #include "jfr/chunk.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NO_INLINE __attribute__((noinline))
 
 #define VARINT_MORE_BITS 0x8080808080808080
 #define VARINT_MAX_BYTES 9
@@ -97,6 +98,12 @@ static ALWAYS_INLINE uint64_t cursor_varint(struct cursor *cursor)
 	return cursor_skip(cursor, len) ? word | top : 0;
 }
 
+static ALWAYS_INLINE void cursor_skip_varint(struct cursor *cursor)
+{
+	uint64_t stops = ~cursor_word(cursor) & VARINT_MORE_BITS;
+	cursor_skip(cursor, stops ? __builtin_ctzll(stops) / 8 + 1 : VARINT_MAX_BYTES);
+}
+
 /** Where the cursor would be after n varints. */
 const uint8_t *cursor_after_varints(struct cursor cursor, uint64_t n);
 
@@ -128,7 +135,8 @@ static inline size_t cursor_count(struct cursor *cursor)
 static inline struct cursor cursor_event(struct cursor *cursor)
 {
 	struct cursor event = *cursor;
-	uint64_t size = cursor_varint(&event);
+	// Nearly every size is one byte, and the next event can be found sooner if that is assumed.
+	uint64_t size = likely(*event.pos < 0x80) ? cursor_byte(&event) : cursor_varint(&event);
 	if (unlikely(size <= (size_t)(event.pos - cursor->pos) || size > cursor_left(cursor))) {
 		cursor_fail(cursor, "an event cannot have a size of %llu bytes here",
 			    (unsigned long long)size);

@@ -48,7 +48,17 @@ struct plan {
 	const struct event_rule *rule;
 	const struct type *type;
 
-	size_t n_read; // the fields after these are of no use
+	size_t n_skipped; // varints at the start that are of no use
+	size_t n_read;	  // the fields after these are of no use
+};
+
+#define N_RECENT 256
+
+/** A short cut from an event's key to its tally, since a few stacks have most of the events. */
+struct recent {
+	const struct plan *plan;
+	uint64_t stack_key, kind_and_thread;
+	uint32_t tally;
 };
 
 struct scan {
@@ -63,6 +73,7 @@ struct scan {
 	struct keymap plans_by_id;   // of every declared type: an index plus one, or NO_PLAN
 	struct keymap tally_indexes; // plus one
 
+	struct recent recent[N_RECENT];
 	struct buf name, text;
 };
 
@@ -89,13 +100,25 @@ void tallies_deinit(struct tallies *tallies)
 	free(tallies->items);
 }
 
-static void make_plan(struct plan *plan, const struct event_rule *rule, const struct type *type)
+static bool is_needed(const struct scan *scan, const struct event_rule *rule, enum field_name name)
 {
-	*plan = (struct plan){ .rule = rule, .type = type };
+	if (name == FIELD_START_TIME)
+		return rule->amount == FIELD_DURATION;
+	return name == FIELD_THREAD ? scan->options->thread_names : name != FIELD_OTHER;
+}
+
+static struct plan make_plan(const struct scan *scan, const struct event_rule *rule,
+			     const struct type *type)
+{
+	struct plan plan = { .rule = rule, .type = type };
 	for (size_t i = 0; i < type->n_fields; i++) {
-		if (type->fields[i].name != FIELD_OTHER)
-			plan->n_read = i + 1;
+		if (is_needed(scan, rule, type->fields[i].name))
+			plan.n_read = i + 1;
+		else if (!plan.n_read && i < type->n_leading_varints)
+			plan.n_skipped = i + 1;
 	}
+	plan.n_skipped = MIN(plan.n_skipped, plan.n_read);
+	return plan;
 }
 
 static void make_plans(struct scan *scan)
@@ -114,14 +137,14 @@ static void make_plans(struct scan *scan)
 			if (scan->plans[i].type)
 				chunk_fail(scan->chunk, scan->chunk->metadata,
 					   "%s is declared twice", rule->name);
-			make_plan(&scan->plans[i], rule, type);
+			scan->plans[i] = make_plan(scan, rule, type);
 			plan = i + 1;
 		}
 		chunk_check(scan->chunk, 0, keymap_put(&scan->plans_by_id, type->id, plan));
 	}
 }
 
-static inline struct value event_value(const struct event *event, enum field_name name)
+static ALWAYS_INLINE struct value event_value(const struct event *event, enum field_name name)
 {
 	const struct field *field = event->plan->type->named[name];
 	return field ? field_value(field, event->raw[name]) : (struct value){ 0 };
@@ -164,15 +187,26 @@ static inline uint32_t classify(struct scan *scan, enum memo memo, struct value 
 		       : value_remember(value, memo, decide(scan, value));
 }
 
-static struct tally *new_tally(struct scan *scan, uint64_t key, struct tally tally)
+/** The index of the event's tally, plus one; 0 on failure. */
+static NO_INLINE uint32_t find_tally(struct scan *scan, const struct event *event,
+				     enum tally_kind kind, uint32_t thread)
 {
+	_Static_assert(JFR_MAX_CHUNK_BYTES < 1u << 31 && N_TALLY_KINDS <= 16 &&
+			       PROFILE_MAX_FRAME_BYTES / sizeof(struct frame) < 1 << 28,
+		       "a tally's key has room for its parts");
+	struct value trace = event_value(event, FIELD_STACK_TRACE);
+	uint64_t key = (uint64_t)thread << 36 | (uint64_t)kind << 32 | trace.offset;
+	uint32_t known = keymap_get(&scan->tally_indexes, key);
+	if (known)
+		return known;
+
 	struct tallies *tallies = scan->tallies;
 	if (!chunk_check(scan->chunk, 0,
 			 ARRAY_RESERVE(tallies->items, tallies->capacity, tallies->count + 1)))
-		return NULL;
-	tallies->items[tallies->count++] = tally;
+		return 0;
+	tallies->items[tallies->count++] = (struct tally){ kind, thread, trace };
 	chunk_check(scan->chunk, 0, keymap_put(&scan->tally_indexes, key, tallies->count));
-	return &tallies->items[tallies->count - 1];
+	return tallies->count;
 }
 
 static inline void add(struct scan *scan, const struct event *event, enum tally_kind kind,
@@ -182,20 +216,18 @@ static inline void add(struct scan *scan, const struct event *event, enum tally_
 		scan->tallies->n_negative++;
 		return;
 	}
-	struct value trace = event_value(event, FIELD_STACK_TRACE);
 	uint32_t thread = NO_THREAD_FRAME;
 	if (scan->options->thread_names)
 		thread = stacks_thread_frame(scan->stacks, event_value(event, FIELD_THREAD));
 
-	_Static_assert(JFR_MAX_CHUNK_BYTES < 1u << 31 && N_TALLY_KINDS <= 16 &&
-			       PROFILE_MAX_FRAME_BYTES / sizeof(struct frame) < 1 << 28,
-		       "a tally's key has room for its parts");
-	uint64_t key = (uint64_t)thread << 36 | (uint64_t)kind << 32 | trace.offset;
-	uint32_t known = keymap_get(&scan->tally_indexes, key);
-	struct tally *tally = likely(known)
-				      ? &scan->tallies->items[known - 1]
-				      : new_tally(scan, key, (struct tally){ kind, thread, trace });
-	if (tally && unlikely(!measure_add_checked(&tally->measure, measure)))
+	uint64_t stack_key = event->raw[FIELD_STACK_TRACE], rest = (uint64_t)thread << 32 | kind;
+	struct recent *recent = &scan->recent[(stack_key + kind) % N_RECENT];
+	if (recent->stack_key != stack_key || recent->kind_and_thread != rest ||
+	    recent->plan != event->plan)
+		*recent = (struct recent){ event->plan, stack_key, rest,
+					   find_tally(scan, event, kind, thread) };
+	if (recent->tally && unlikely(!measure_add_checked(
+				     &scan->tallies->items[recent->tally - 1].measure, measure)))
 		chunk_check(scan->chunk, event->offset, -ERANGE);
 }
 
@@ -303,9 +335,11 @@ static void scan_events(struct scan *scan)
 		if (!index || index == NO_PLAN)
 			continue;
 		event.plan = &scan->plans[index - 1];
-		const struct field *field = event.plan->type->fields;
-		for (size_t n = event.plan->n_read; n; n--, field++)
-			event.raw[field->name] = field_read(&cursor, field);
+		const struct field *fields = event.plan->type->fields;
+		for (size_t n = event.plan->n_skipped; n; n--)
+			cursor_skip_varint(&cursor);
+		for (size_t i = event.plan->n_skipped, end = event.plan->n_read; i < end; i++)
+			event.raw[fields[i].name] = field_read(&cursor, &fields[i]);
 		if (chunk_spend(chunk, event.offset, event.plan->n_read))
 			take_event(scan, &event);
 	}

@@ -169,8 +169,7 @@ static uint32_t name_method(struct stacks *stacks, struct value trace_frame, str
 }
 
 /** The frame for a method, without a line. */
-static __attribute__((noinline)) uint32_t method_frame(struct stacks *stacks,
-						       struct value trace_frame)
+static NO_INLINE uint32_t method_frame(struct stacks *stacks, struct value trace_frame)
 {
 	struct value method = value_get(stacks->chunk, trace_frame, FIELD_METHOD);
 	uint32_t id;
@@ -210,8 +209,8 @@ static bool is_usual_layout(const struct field *frames)
  * Most of a recording's bytes go through this loop, which takes frames for as long as they fit in
  * a word and have a short key whose method is known. Returns how many frames are left.
  */
-static __attribute__((noinline)) size_t
-read_known_frames(struct cursor *cursor, const struct pool *methods, uint32_t *ids, size_t depth)
+static NO_INLINE size_t read_known_frames(struct cursor *cursor, const struct pool *methods,
+					  uint32_t *ids, size_t depth)
 {
 	const struct constant *constants = methods->constants;
 	const size_t n_direct = methods->base ? 0 : methods->n_direct;
@@ -249,9 +248,8 @@ static ALWAYS_INLINE void read_usual_frames(struct stacks *stacks, struct cursor
 	}
 }
 
-static __attribute__((noinline)) void read_frames(struct stacks *stacks, struct cursor cursor,
-						  const struct field *frames, uint32_t *ids,
-						  size_t depth)
+static NO_INLINE void read_frames(struct stacks *stacks, struct cursor cursor,
+				  const struct field *frames, uint32_t *ids, size_t depth)
 {
 	if (is_usual_layout(frames)) {
 		if (stacks->line_numbers)

@@ -88,8 +88,9 @@ static int name_frames(struct writer *writer)
 		writer->has_stand_ins |= firsts[id] != 0;
 		if (!firsts[id])
 			firsts[id] = frame + 1;
-		const struct intern *set = id < n_strings ? &profile->strings : &writer->rewritten;
-		uint32_t key = id < n_strings ? id : id - n_strings;
+		bool rewritten = writer->rewritten.entries && id >= n_strings;
+		const struct intern *set = rewritten ? &writer->rewritten : &profile->strings;
+		uint32_t key = rewritten ? id - n_strings : id;
 		writer->names[frame] =
 			(struct name){ intern_key(set, key), intern_len(set, key), firsts[id] - 1 };
 	}
