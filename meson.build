@@ -31,11 +31,13 @@ endforeach
 libraries = [
   dependency('inih'),
   dependency('json-c'),
-  dependency('libcurl'),
+  # Loaded at run time, and only when there is a server.
+  dependency('libcurl', version: '>= 7.80').partial_dependency(compile_args: true),
   dependency('libevent_core'),
   dependency('libprotobuf-c'),
   dependency('threads'),
   dependency('zlib'),
+  cc.find_library('dl', required: false),
   cc.find_library('m'),
 ]
 

@@ -1,7 +1,6 @@
 #include "agent/agent.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
@@ -12,6 +11,7 @@
 #include "agent/status.h"
 #include "base/clock.h"
 #include "base/drops.h"
+#include "base/heap.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -445,8 +445,7 @@ static void agent_destroy(struct agent *agent)
 
 int agent_run(const struct config_source *source, struct config *config, struct error *err)
 {
-	// Workers come and go, and each arena of glibc's would keep the memory that it once used.
-	mallopt(M_ARENA_MAX, 1);
+	heap_favour_size();
 
 	// Static, since a stuck worker can outlive this call.
 	static struct agent agent;

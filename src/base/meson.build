@@ -6,6 +6,7 @@ sources += files(
   'error.c',
   'file.c',
   'hash.c',
+  'heap.c',
   'input.c',
   'intern.c',
   'list.c',

@@ -1,3 +1,4 @@
+#include "base/heap.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -27,6 +28,7 @@ static int save(const struct profile *profile, enum profile_type type, enum prof
 
 int command_convert(struct invocation *invocation)
 {
+	heap_favour_speed();
 	const struct config *config = invocation->config;
 	const struct collector_settings *settings = &config_general_rule(config)->settings;
 	const char *from = config->files.items[0], *to = config->output_file;

@@ -5,6 +5,7 @@ sources += files(
   'lane.c',
   'pyroscope/backoff.c',
   'pyroscope/endpoint.c',
+  'pyroscope/libcurl.c',
   'pyroscope/pyroscope.c',
   'pyroscope/queue.c',
   'pyroscope/reply.c',

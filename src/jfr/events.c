@@ -242,13 +242,16 @@ static void take_setting(struct scan *scan, const struct event *event)
 /**
  * From JDK 11 the JVM samples at random, on average every `interval` bytes, and async-profiler
  * credits a sample with the interval or the object's size, whichever is more. That misses up to 37%
- * of objects near the interval in size. Any other credit is a real TLAB, as on JDK 8.
+ * of objects near the interval in size. JDK 8 has no such sampler: the credit is a
+ * real TLAB or object, and stands for a whole interval if it is smaller.
  */
 static int64_t weigh_allocation(const struct scan *scan, const struct event *event, int64_t credit)
 {
 	int64_t interval = scan->options->alloc_interval;
 	int64_t size = (int64_t)event_number(event, FIELD_ALLOCATION_SIZE);
-	if (size <= 0 || size > 40 * interval || credit != MAX(size, interval))
+	if (event->plan->rule->kind != TALLY_IN_TLAB || size <= 0 || credit != MAX(size, interval))
+		return MAX(credit, interval);
+	if (size > 40 * interval)
 		return credit;
 	return llround((double)size / -expm1(-(double)size / (double)interval));
 }
@@ -291,7 +294,7 @@ static inline void take_event(struct scan *scan, const struct event *event)
 		measure.value = MAX(amount, 0);
 		break;
 	case EVENT_BYTES:
-		measure.value = scan->options->alloc_interval && kind == TALLY_IN_TLAB
+		measure.value = scan->options->alloc_interval && rule->types == ONLY(ALLOC)
 					? weigh_allocation(scan, event, amount)
 					: amount;
 		break;

@@ -1,18 +1,26 @@
 #include "exporters/pyroscope/endpoint.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <strings.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "exporters/pyroscope/libcurl.h"
 
 #define DEFAULT_TIMEOUT_NS (10 * NS_PER_SEC)
 
-DEFINE_CLEANUP(CURLU *, curl_url_cleanup)
-DEFINE_CLEANUP(char *, curl_free)
+static void url_destroy(CURLU *handle)
+{
+	libcurl.url_cleanup(handle);
+}
+DEFINE_CLEANUP(CURLU *, url_destroy)
+static void text_destroy(char *handle)
+{
+	libcurl.free(handle);
+}
+DEFINE_CLEANUP(char *, text_destroy)
 
 void endpoint_deinit(struct endpoint *endpoint)
 {
@@ -42,9 +50,9 @@ static int keep(char **field, const char *text, struct error *err)
 /** Move the user or the password out of the URL, if it has one. */
 static int take_part(CURLU *url, CURLUPart part, char **field, struct error *err)
 {
-	CLEANUP(curl_freep) char *text = NULL;
-	curl_url_get(url, part, &text, CURLU_URLDECODE);
-	curl_url_set(url, part, NULL, 0);
+	CLEANUP(text_destroyp) char *text = NULL;
+	libcurl.url_get(url, part, &text, CURLU_URLDECODE);
+	libcurl.url_set(url, part, NULL, 0);
 	return text ? keep(field, text, err) : 0;
 }
 
@@ -77,21 +85,23 @@ static int resolve_url(struct endpoint *endpoint, const char *text, struct error
 				 "the address is not valid: it has an '@' after a '/' "
 				 "(in a password, write '/' as %%2F)");
 
-	CLEANUP(curl_url_cleanupp) CURLU *url = curl_url();
+	if (libcurl_load(err) < 0)
+		return -ELIBACC;
+	CLEANUP(url_destroyp) CURLU *url = libcurl.url();
 	if (!url)
 		return error_set(err, ENOMEM, "cannot read the server's URL");
-	CURLUcode code = curl_url_set(url, CURLUPART_URL, text, 0);
+	CURLUcode code = libcurl.url_set(url, CURLUPART_URL, text, 0);
 	if (code != CURLUE_OK)
 		return error_say(err, EINVAL, "the address is not valid: %s",
-				 curl_url_strerror(code));
+				 libcurl.url_strerror(code));
 
 	int r = take_part(url, CURLUPART_USER, &endpoint->user, err);
 	if (r == 0)
 		r = take_part(url, CURLUPART_PASSWORD, &endpoint->password, err);
 	if (r < 0)
 		return r;
-	CLEANUP(curl_freep) char *bare = NULL;
-	if (curl_url_get(url, CURLUPART_URL, &bare, 0) != CURLUE_OK)
+	CLEANUP(text_destroyp) char *bare = NULL;
+	if (libcurl.url_get(url, CURLUPART_URL, &bare, 0) != CURLUE_OK)
 		return error_set(err, ENOMEM, "cannot read the server's URL");
 	trim_path(bare);
 	return keep(&endpoint->base_url, bare, err);

@@ -1,12 +1,12 @@
 #include "exporters/pyroscope/transport.h"
 
-#include <curl/curl.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <utlist.h>
 
 #include "base/clock.h"
 #include "build_info.h"
+#include "exporters/pyroscope/libcurl.h"
 
 struct transfer {
 	CURL *easy;
@@ -40,8 +40,8 @@ DEFINE_CLEANUP(struct transport *, transport_destroy)
 
 static void transfer_destroy(struct transfer *transfer)
 {
-	curl_easy_cleanup(transfer->easy);
-	curl_slist_free_all(transfer->headers);
+	libcurl.easy_cleanup(transfer->easy);
+	libcurl.slist_free_all(transfer->headers);
 	request_destroy(transfer->request);
 	buf_deinit(&transfer->reply);
 	free(transfer);
@@ -50,7 +50,7 @@ DEFINE_CLEANUP(struct transfer *, transfer_destroy)
 
 static void end_transfer(struct transport *transport, struct transfer *transfer)
 {
-	curl_multi_remove_handle(transport->multi, transfer->easy);
+	libcurl.multi_remove_handle(transport->multi, transfer->easy);
 	DL_DELETE(transport->transfers, transfer);
 	transport->n_transfers--;
 	transfer_destroy(transfer);
@@ -61,18 +61,19 @@ static void report(struct transport *transport, struct transfer *transfer, CURLc
 	// A status counts even if the rest of the reply was lost or too long: the server has
 	// decided.
 	struct reply reply = { .text = buf_str(&transfer->reply) };
-	curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &reply.status);
+	libcurl.easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &reply.status);
 	if (reply.status < 200)
-		reply = (struct reply){ .text = *transfer->failure ? transfer->failure
-								   : curl_easy_strerror(result) };
+		reply = (struct reply){ .text = *transfer->failure
+							? transfer->failure
+							: libcurl.easy_strerror(result) };
 	transport->done(transport->context, TAKE_PTR(transfer->request), transfer->sent_at, &reply);
 }
 
 static void drive(struct transport *transport, curl_socket_t fd, int readiness)
 {
 	int n;
-	curl_multi_socket_action(transport->multi, fd, readiness, &n);
-	for (CURLMsg *message; (message = curl_multi_info_read(transport->multi, &n));) {
+	libcurl.multi_socket_action(transport->multi, fd, readiness, &n);
+	for (CURLMsg *message; (message = libcurl.multi_info_read(transport->multi, &n));) {
 		struct transfer *transfer;
 		DL_SEARCH_SCALAR(transport->transfers, transfer, easy, message->easy_handle);
 		if (message->msg != CURLMSG_DONE || !transfer)
@@ -119,7 +120,7 @@ static int watch_socket(CURL *easy, curl_socket_t fd, int action, void *context,
 	} else {
 		free(TAKE_PTR(watch));
 	}
-	curl_multi_assign(transport->multi, fd, watch);
+	libcurl.multi_assign(transport->multi, fd, watch);
 	return 0;
 }
 
@@ -136,9 +137,10 @@ int transport_create(struct event_base *loop, const struct endpoint *endpoint,
 		     struct error *err)
 {
 	// Never undone, since a name lookup may outlive the transport that began it.
-	CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+	CURLcode started = libcurl.global_init(CURL_GLOBAL_DEFAULT);
 	if (started != CURLE_OK)
-		return error_say(err, EIO, "cannot start libcurl: %s", curl_easy_strerror(started));
+		return error_say(err, EIO, "cannot start libcurl: %s",
+				 libcurl.easy_strerror(started));
 
 	CLEANUP(transport_destroyp) struct transport *transport = malloc(sizeof(*transport));
 	if (transport)
@@ -147,17 +149,17 @@ int transport_create(struct event_base *loop, const struct endpoint *endpoint,
 			.endpoint = endpoint,
 			.done = done,
 			.context = context,
-			.multi = curl_multi_init(),
+			.multi = libcurl.multi_init(),
 			.timer = evtimer_new(loop, on_timer, transport),
 		};
 	if (!transport || !transport->multi || !transport->timer)
 		return error_set(err, ENOMEM, "cannot start libcurl");
-	curl_multi_setopt(transport->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-	curl_multi_setopt(transport->multi, CURLMOPT_SOCKETDATA, transport);
-	curl_multi_setopt(transport->multi, CURLMOPT_TIMERFUNCTION, set_timer);
-	curl_multi_setopt(transport->multi, CURLMOPT_TIMERDATA, transport);
+	libcurl.multi_setopt(transport->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+	libcurl.multi_setopt(transport->multi, CURLMOPT_SOCKETDATA, transport);
+	libcurl.multi_setopt(transport->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+	libcurl.multi_setopt(transport->multi, CURLMOPT_TIMERDATA, transport);
 	// By default the pool shrinks with the requests under way, and so empties between windows.
-	curl_multi_setopt(transport->multi, CURLMOPT_MAXCONNECTS, (long)TRANSPORT_MAX_REQUESTS);
+	libcurl.multi_setopt(transport->multi, CURLMOPT_MAXCONNECTS, (long)TRANSPORT_MAX_REQUESTS);
 	*ret = TAKE_PTR(transport);
 	return 0;
 }
@@ -168,7 +170,7 @@ void transport_destroy(struct transport *transport)
 		return;
 	while (transport->transfers)
 		end_transfer(transport, transport->transfers);
-	curl_multi_cleanup(transport->multi);
+	libcurl.multi_cleanup(transport->multi);
 	while (transport->watches)
 		unwatch(transport, transport->watches);
 	if (transport->timer)
@@ -195,7 +197,7 @@ static bool add_header(struct transfer *transfer, const char *name, const char *
 	char *line;
 	if (asprintf(&line, "%s:%s%s", name, *value ? " " : "", value) < 0)
 		return false;
-	struct curl_slist *headers = curl_slist_append(transfer->headers, line);
+	struct curl_slist *headers = libcurl.slist_append(transfer->headers, line);
 	free(line);
 	transfer->headers = headers ?: transfer->headers;
 	return headers;
@@ -208,29 +210,29 @@ static bool set_destination(struct transfer *transfer, const struct endpoint *en
 	char *url;
 	if (asprintf(&url, "%s/ingest?%s", endpoint->base_url, query) < 0)
 		return false;
-	CURLcode result = curl_easy_setopt(easy, CURLOPT_URL, url);
+	CURLcode result = libcurl.easy_setopt(easy, CURLOPT_URL, url);
 	free(url);
 	return result == CURLE_OK &&
 	       (!endpoint->tenant || add_header(transfer, "X-Scope-OrgID", endpoint->tenant)) &&
-	       curl_easy_setopt(easy, CURLOPT_USERNAME, endpoint->user) == CURLE_OK &&
-	       curl_easy_setopt(easy, CURLOPT_PASSWORD, endpoint->password) == CURLE_OK;
+	       libcurl.easy_setopt(easy, CURLOPT_USERNAME, endpoint->user) == CURLE_OK &&
+	       libcurl.easy_setopt(easy, CURLOPT_PASSWORD, endpoint->password) == CURLE_OK;
 }
 
 static void set_behaviour(struct transfer *transfer, int64_t timeout_ns)
 {
 	CURL *easy = transfer->easy;
-	curl_easy_setopt(easy, CURLOPT_USERAGENT, "stoker/" STOKER_VERSION);
-	curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(timeout_ns / NS_PER_MS, 1));
-	curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-	curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+	libcurl.easy_setopt(easy, CURLOPT_USERAGENT, "stoker/" STOKER_VERSION);
+	libcurl.easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(timeout_ns / NS_PER_MS, 1));
+	libcurl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+	libcurl.easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	// Without this, a request that times out in a name lookup waits for it, and stops the loop.
-	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+	libcurl.easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
 #endif
-	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, keep_reply);
-	curl_easy_setopt(easy, CURLOPT_WRITEDATA, &transfer->reply);
-	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->failure);
+	libcurl.easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+	libcurl.easy_setopt(easy, CURLOPT_WRITEFUNCTION, keep_reply);
+	libcurl.easy_setopt(easy, CURLOPT_WRITEDATA, &transfer->reply);
+	libcurl.easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->failure);
 }
 
 int transport_send(struct transport *transport, struct request *request)
@@ -239,7 +241,7 @@ int transport_send(struct transport *transport, struct request *request)
 	if (!transfer)
 		return -ENOMEM;
 	*transfer = (struct transfer){
-		.easy = curl_easy_init(),
+		.easy = libcurl.easy_init(),
 		.sent_at = clock_monotonic(),
 		.reply = BUF_INIT(TRANSPORT_MAX_REPLY),
 	};
@@ -249,10 +251,10 @@ int transport_send(struct transport *transport, struct request *request)
 	    !add_header(transfer, "Expect", ""))
 		return -ENOMEM;
 	set_behaviour(transfer, transport->endpoint->timeout_ns);
-	curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
-	curl_easy_setopt(transfer->easy, CURLOPT_POSTFIELDSIZE, (long)request->body_len);
-	curl_easy_setopt(transfer->easy, CURLOPT_POSTFIELDS, request->body);
-	if (curl_multi_add_handle(transport->multi, transfer->easy) != CURLM_OK)
+	libcurl.easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
+	libcurl.easy_setopt(transfer->easy, CURLOPT_POSTFIELDSIZE, (long)request->body_len);
+	libcurl.easy_setopt(transfer->easy, CURLOPT_POSTFIELDS, request->body);
+	if (libcurl.multi_add_handle(transport->multi, transfer->easy) != CURLM_OK)
 		return -ENOMEM;
 
 	transfer->request = request;
