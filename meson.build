@@ -33,6 +33,7 @@ libraries = [
   dependency('json-c'),
   # Loaded at run time, and only when there is a server.
   dependency('libcurl', version: '>= 7.80').partial_dependency(compile_args: true),
+  dependency('libbpf', version: '>= 0.8'),
   dependency('libevent_core'),
   dependency('libprotobuf-c'),
   dependency('threads'),

@@ -5,7 +5,7 @@ endif
 
 # tests/unit/LAYER/meson.build maps each program's name to its sources.
 unit_tests = {}
-foreach layer : ['base', 'profile', 'jfr', 'discovery', 'collectors', 'exporters', 'agent']
+foreach layer : ['base', 'profile', 'jfr', 'discovery', 'symbols', 'collectors', 'exporters', 'agent']
   subdir('unit' / layer)
 endforeach
 

@@ -26,6 +26,7 @@ have() {
 	command) command -v "$2" ;;
 	library) pkg-config --exists "$2" ;;
 	header) printf '#include <%s>\n' "$2" | "${CC:-cc}" -E - ;;
+	bpftool) "$ROOT/src/collectors/sampler/bpf/find-bpftool.sh" ;;
 	python) "$PYTHON" -c "import $2" ;;
 	esac >/dev/null 2>&1
 }
@@ -57,6 +58,10 @@ need() {
 		die "cannot install: ${missing[*]}"
 }
 
+bpftool_package() {
+	if grep -qis ubuntu /etc/os-release; then echo linux-tools-generic; else echo bpftool; fi
+}
+
 # shellcheck disable=SC2120
 need_build_packages() {
 	need gcc:command:cc libc6-dev:header:stdio.h meson:command:meson ninja-build:command:ninja \
@@ -64,7 +69,10 @@ need_build_packages() {
 		libcurl4-openssl-dev:library:libcurl libevent-dev:library:libevent_core \
 		libinih-dev:library:inih libjson-c-dev:library:json-c \
 		libprotobuf-c-dev:library:libprotobuf-c zlib1g-dev:library:zlib \
-		libxxhash-dev:header:xxhash.h uthash-dev:header:uthash.h "$@"
+		libxxhash-dev:header:xxhash.h uthash-dev:header:uthash.h \
+		clang:command:clang libbpf-dev:library:libbpf libelf-dev:library:libelf \
+		libunwind-dev:library:libunwind-generic liblzma-dev:library:liblzma \
+		libiberty-dev:header:libiberty/demangle.h "$(bpftool_package):bpftool:" "$@"
 }
 
 need_jdk() {

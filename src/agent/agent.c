@@ -17,6 +17,8 @@
 
 // How long a closed window waits for a slow target before it is exported without it.
 #define WINDOW_GRACE (5 * NS_PER_SEC)
+// How long a command waits to be sampled before it starts all the same.
+#define COMMAND_GRACE (2 * NS_PER_SEC)
 #define WORKER_GRACE (200 * NS_PER_MS)
 
 enum phase {
@@ -32,13 +34,15 @@ struct agent {
 	struct event_base *loop;
 	struct work_pool *workers;
 	int signal_fd, state_fd;
-	struct event *signal_event, *window_timer, *export_timer, *flush_timer, *drained_event;
+	struct event *signal_event, *window_timer, *export_timer, *flush_timer, *drained_event,
+		*release_timer;
 
 	struct control *control;
 	struct lookout *lookout;
 	struct roster roster;
 	struct outlets outlets;
 	struct child child;
+	struct error child_failure; // why it could not be run, or ""
 
 	enum phase phase;
 	bool stop_wanted, cut_wanted, reload_wanted;
@@ -165,6 +169,15 @@ static void on_drained(void *context)
 	event_active(agent->drained_event, EV_TIMEOUT, 0);
 }
 
+static void on_release_timer(evutil_socket_t fd, short what, void *arg)
+{
+	struct agent *agent = arg;
+	agent->roster.on_started = NULL;
+	if (agent->child.held && child_release(&agent->child, agent->config->command.items[0],
+					       &agent->child_failure) == 0)
+		lookout_hurry(agent->lookout);
+}
+
 static int check_config(const struct config *config, struct error *err)
 {
 	bool selects = config->command.count > 0;
@@ -189,9 +202,12 @@ static int apply_config(struct agent *agent, const struct config *before,
 	int r = outlets_prepare(&agent->outlets, before, config, &change, err);
 	if (r == 0)
 		r = lookout_configure(agent->lookout, config, err);
-	if (r == 0)
-		outlets_commit(&agent->outlets, &change);
-	return r;
+	if (r < 0)
+		return r;
+	outlets_commit(&agent->outlets, &change);
+	if (sampling_exclude(agent->roster.host.sampling, &config->exclude, err) < 0)
+		log_warn("%s", err->message);
+	return 0;
 }
 
 static void reload(struct agent *agent)
@@ -212,8 +228,11 @@ static void reload(struct agent *agent)
 	for (size_t i = 0; i < config->warnings.count; i++)
 		log_warn("%s", config->warnings.items[i]);
 	if (config->duration_ns != agent->config->duration_ns ||
-	    !str_eq(config->state_dir ?: "", agent->config->state_dir ?: ""))
-		log_warn("duration and state_dir change only when stoker is restarted");
+	    !str_eq(config->state_dir ?: "", agent->config->state_dir ?: "") ||
+	    config->sampling.sampler != agent->config->sampling.sampler ||
+	    config->sampling.symbol_bytes != agent->config->sampling.symbol_bytes)
+		log_warn("duration, state_dir, sampler and symbol_cache_size change only when "
+			 "stoker is restarted");
 	config_destroy(agent->config);
 	agent->config = TAKE_PTR(config);
 	log_info("reloaded the configuration");
@@ -224,6 +243,9 @@ static void on_scan(const struct scan_result *result, bool reconfigured, void *c
 	struct agent *agent = context;
 	if (result && result->changed)
 		roster_sync(&agent->roster, agent->config, result, reconfigured);
+	// A command that is excluded will never be sampled.
+	if (result && agent->child.held && !result->n_selections)
+		event_active(agent->release_timer, EV_TIMEOUT, 0);
 	if (result && result->exhausted && !agent->stop_wanted) {
 		log_info("the selected processes have ended");
 		agent->has_end = true;
@@ -319,8 +341,9 @@ static int create_loop(struct agent *agent, sigset_t *ret_old_mask, struct error
 	agent->export_timer = evtimer_new(loop, on_export_timer, agent);
 	agent->flush_timer = evtimer_new(loop, on_flush_timer, agent);
 	agent->drained_event = evtimer_new(loop, on_drained_event, agent);
-	if (!agent->signal_event || !agent->window_timer || !agent->export_timer ||
-	    !agent->flush_timer || !agent->drained_event ||
+	agent->release_timer = evtimer_new(loop, on_release_timer, agent);
+	if (!agent->release_timer || !agent->signal_event || !agent->window_timer ||
+	    !agent->export_timer || !agent->flush_timer || !agent->drained_event ||
 	    event_add(agent->signal_event, NULL) < 0)
 		return error_set(err, ENOMEM, "cannot create the event loop");
 	return work_pool_create(loop, &agent->workers, err);
@@ -362,6 +385,10 @@ static int start(struct agent *agent, struct error *err)
 		return r;
 
 	agent->roster.host = (struct collector_host){ agent->loop, agent->workers };
+	r = sampling_create(agent->loop, agent->workers, &config->sampling,
+			    &agent->roster.host.sampling, err);
+	if (r < 0)
+		return r;
 	agent->roster.on_complete = agent->export_timer;
 	agent->outlets.host =
 		(struct exporter_host){ agent->loop, agent->workers, on_drained, agent };
@@ -373,6 +400,10 @@ static int start(struct agent *agent, struct error *err)
 	if (config->command.count &&
 	    (r = child_start(&agent->child, config->command.items, &old_mask, err)) < 0)
 		return r;
+	if (agent->child.held) {
+		agent->roster.on_started = agent->release_timer;
+		set_timer(agent->release_timer, COMMAND_GRACE);
+	}
 	raise_descriptor_limit();
 
 	struct instant now = instant_now();
@@ -411,6 +442,11 @@ static void log_drops(void)
 	}
 }
 
+static bool is_busy(const struct agent *agent)
+{
+	return agent->roster.members || (agent->workers && work_pool_pending(agent->workers));
+}
+
 static void agent_destroy(struct agent *agent)
 {
 	outlets_deinit(&agent->outlets);
@@ -419,20 +455,22 @@ static void agent_destroy(struct agent *agent)
 	log_drops();
 
 	int64_t deadline = clock_monotonic() + WORKER_GRACE;
-	while (agent->workers && work_pool_pending(agent->workers) &&
-	       clock_monotonic() < deadline) {
+	while (is_busy(agent) && clock_monotonic() < deadline) {
 		clock_sleep(NS_PER_MS);
 		event_base_loop(agent->loop, EVLOOP_NONBLOCK);
 	}
-	// A worker that is stuck on a target still uses all this. The process is about to end.
-	if (agent->workers && work_pool_pending(agent->workers))
+	// A thread that is stuck on a target still uses all this. The process is about to end.
+	if (is_busy(agent))
 		return;
 
 	roster_deinit(&agent->roster);
+	sampling_destroy(agent->roster.host.sampling);
 	lookout_destroy(agent->lookout);
 	work_pool_destroy(agent->workers);
-	struct event *events[] = { agent->signal_event, agent->window_timer, agent->export_timer,
-				   agent->flush_timer, agent->drained_event };
+	struct event *events[] = {
+		agent->signal_event, agent->window_timer,  agent->export_timer,
+		agent->flush_timer,  agent->drained_event, agent->release_timer
+	};
 	for (size_t i = 0; i < ARRAY_SIZE(events); i++) {
 		if (events[i])
 			event_free(events[i]);
@@ -456,7 +494,9 @@ int agent_run(const struct config_source *source, struct config *config, struct 
 	if (r == 0 && event_base_dispatch(agent.loop) < 0)
 		r = error_set(err, errno, "the event loop failed");
 
-	if (r == 0 && agent.child.pid) {
+	if (r == 0 && *agent.child_failure.message) {
+		r = error_say(err, ENOEXEC, "%s", agent.child_failure.message);
+	} else if (r == 0 && agent.child.pid) {
 		// Whatever became of the profile, whoever waits for the command must hear how it
 		// did.
 		if (judge_run(&agent, err) < 0)

@@ -11,26 +11,35 @@ int child_start(struct child *child, char *const argv[], const sigset_t *mask, s
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 
 	// Not posix_spawn(): glibc's leaves two of its own signals ignored in the new program.
-	int ends[2];
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return error_set(err, errno, "cannot run %s", argv[0]);
-	CLEANUP(closep) int failure_in = ends[0];
-	CLEANUP(closep) int failure_out = ends[1];
-	child->pid = fork();
-	if (child->pid < 0)
+	int gate[2], failure[2];
+	if (pipe2(gate, O_CLOEXEC) < 0 || pipe2(failure, O_CLOEXEC) < 0 ||
+	    (child->pid = fork()) < 0)
 		return error_set(err, errno, "cannot run %s", argv[0]);
 	if (child->pid == 0) {
+		close(gate[1]);
+		for (char byte; read(gate[0], &byte, 1) < 0 && errno == EINTR;)
+			continue;
 		sigprocmask(SIG_SETMASK, mask, NULL);
 		execvp(argv[0], argv);
-		fd_write_all(failure_out, &errno, sizeof(errno));
+		fd_write_all(failure[1], &errno, sizeof(errno));
 		_exit(EXIT_FAILURE);
 	}
+	close(gate[0]);
+	close(failure[1]);
+	child->gate_fd = gate[1];
+	child->failure_fd = failure[0];
+	child->running = child->held = true;
+	return 0;
+}
 
-	closep(&failure_out);
+int child_release(struct child *child, const char *program, struct error *err)
+{
+	child->held = false;
+	closep(&child->gate_fd);
+	CLEANUP(closep) int fd = TAKE_FD(child->failure_fd);
 	int failure;
-	if (read(failure_in, &failure, sizeof(failure)) == sizeof(failure))
-		return error_set(err, failure, "cannot run %s", argv[0]);
-	child->running = true;
+	if (read(fd, &failure, sizeof(failure)) == sizeof(failure))
+		return error_set(err, failure, "cannot run %s", program);
 	return 0;
 }
 

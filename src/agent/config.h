@@ -45,6 +45,7 @@ struct config {
 	int64_t duration_ns; // 0: no end
 	int64_t discovery_interval_ns;
 	int64_t flush_timeout_ns; // how long a stop waits for the last windows to be delivered
+	struct sampling_settings sampling;
 	char *state_dir;
 	int log_level; // enum log_level
 

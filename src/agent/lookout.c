@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-// A command has only just begun, so the first scans come quickly.
 #define FIRST_DELAY (10 * NS_PER_MS)
 
 struct lookout {
@@ -110,9 +109,16 @@ int lookout_configure(struct lookout *lookout, const struct config *config, stru
 		return r;
 	lookout->reconfigured = true;
 	lookout->interval_ns = settings.interval_ns;
-	lookout->delay_ns = settings.own_children ? FIRST_DELAY : settings.interval_ns;
+	lookout->delay_ns = settings.interval_ns;
 	scan_after(lookout, 0);
 	return 0;
+}
+
+void lookout_hurry(struct lookout *lookout)
+{
+	lookout->delay_ns = FIRST_DELAY;
+	if (!lookout->busy && !lookout->stopped)
+		scan_after(lookout, FIRST_DELAY);
 }
 
 void lookout_stop(struct lookout *lookout)

@@ -30,5 +30,8 @@ bool lookout_is_busy(const struct lookout *lookout);
 int lookout_configure(struct lookout *lookout, const struct config *config, struct error *err)
 	MUST_CHECK;
 
+/** A command has just begun: scan soon, and a few times more than usual. */
+void lookout_hurry(struct lookout *lookout);
+
 /** Start no more scans, and report none. */
 void lookout_stop(struct lookout *lookout);

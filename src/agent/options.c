@@ -38,6 +38,9 @@ static const struct choice jvm_engines[] = {
 	{ "auto", JVM_ENGINE_AUTO }, { "async-profiler", JVM_ENGINE_ASYNC_PROFILER },
 	{ "none", JVM_ENGINE_NONE }, { 0 },
 };
+static const struct choice samplers[] = {
+	{ "auto", SAMPLER_AUTO }, { "bpf", SAMPLER_BPF }, { "perf", SAMPLER_PERF }, { 0 },
+};
 static const struct choice log_levels[] = {
 	{ "error", LOG_LEVEL_ERROR }, { "warn", LOG_LEVEL_WARN }, { "warning", LOG_LEVEL_WARN },
 	{ "info", LOG_LEVEL_INFO }, { "debug", LOG_LEVEL_DEBUG }, { 0 },
@@ -81,6 +84,14 @@ const struct option_spec option_table[] = {
 	{ .key = "jvm_library", .flag = "jvm-library", .section = SECTION_AGENT, .commands = RUN,
 	  IN_RULE(settings.jvm.library), .type = &value_path_array,
 	  .argument = "PATH", .help = "Use this libasyncProfiler.so in place of the bundled one" },
+	{ .key = "sampler", .flag = "sampler", .section = SECTION_AGENT, .commands = RUN,
+	  IN_CONFIG(sampling.sampler), .type = &value_choice, .choices = samplers,
+	  .fallback = "auto",
+	  .argument = "SAMPLER", .help = "How to sample processes from outside" },
+	{ .key = "symbol_cache_size", .flag = "symbol-cache-size", .section = SECTION_AGENT,
+	  .commands = RUN,
+	  IN_CONFIG(sampling.symbol_bytes), .type = &value_size, .fallback = "16MB", .min = 1,
+	  .argument = "SIZE", .help = "Memory for the symbol tables of binaries" },
 
 	// When.
 	{ .key = "interval", .flag = "interval", .sdk_variable = "PYROSCOPE_UPLOAD_INTERVAL",

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/drops.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -21,13 +22,37 @@ static void member_destroy(struct member *member)
 }
 DEFINE_CLEANUP(struct member *, member_destroy)
 
-static void on_collected(struct target *target, struct profile *profile)
+static int set_service(struct labels *labels, const char *name)
+{
+	// A name of nothing but white space sets no label.
+	int r = labels_set(labels, LABEL_SERVICE, name);
+	return r < 0 || labels_get(labels, LABEL_SERVICE)
+		       ? r
+		       : labels_set(labels, LABEL_SERVICE, "unknown");
+}
+
+/** A descendant has the target's labels, but for those that the target derived from itself. */
+static int label_descendant(const struct member *member, const struct descendant *who,
+			    struct labels *labels)
+{
+	const char *runtime = labels_get(&member->labels, LABEL_RUNTIME) ?: "";
+	int r = labels_set_all(labels, &member->labels);
+	if (r == 0 && str_eq(runtime, runtime_name(member->target.process->runtime)))
+		r = labels_set(labels, LABEL_RUNTIME, runtime_name(who->runtime));
+	return r < 0 || member->service_is_configured ? r : set_service(labels, who->service);
+}
+
+static void on_collected(struct target *target, const struct descendant *who,
+			 struct profile *profile)
 {
 	struct member *member = member_of(target);
 	struct roster *roster = member->roster;
 	if (!profile_is_empty(profile))
 		member->last_data_ns = clock_realtime();
-	window_add(member->awaited ? &roster->closing : &roster->open, &member->labels, profile);
+	CLEANUP(labels_deinit) struct labels own = { 0 };
+	const struct labels *labels =
+		who && label_descendant(member, who, &own) == 0 ? &own : &member->labels;
+	window_add(member->awaited ? &roster->closing : &roster->open, labels, profile);
 }
 
 static void count_answer(struct roster *roster)
@@ -52,21 +77,22 @@ static void on_stopped(struct target *target)
 	member_destroy(member);
 }
 
-static enum log_level level_of_change(const struct member *member)
+static enum log_level level_of_change(struct member *member)
 {
-	// A broad selector sweeps up many processes that nobody expects to be profiled.
+	const struct target *target = &member->target;
+	// A broad selector sweeps up many processes, and they tend to fail for one reason.
 	bool named = !member->inherited && str_after(member->match.text, "pid ");
-	switch (member->target.state) {
-	case TARGET_FAILED:
-	case TARGET_DEGRADED:
-		return member->collector || named ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG;
-	case TARGET_SKIPPED:
-		return member->collector || named ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG;
-	case TARGET_PROFILING:
-		return member->announced ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO;
-	default:
-		return LOG_LEVEL_DEBUG;
+	bool notable = named || (member->collector && !member->collector->passive);
+	if (target->state == TARGET_FAILED || target->state == TARGET_DEGRADED) {
+		uint64_t reason =
+			hash_bytes(target->reason.message, strlen(target->reason.message));
+		notable |= reason != member->roster->last_warning;
+		member->roster->last_warning = reason;
+		return notable ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG;
 	}
+	bool news = target->state == TARGET_SKIPPED ||
+		    (target->state == TARGET_PROFILING && !member->announced);
+	return notable && news ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG;
 }
 
 static void on_state_changed(struct target *target)
@@ -82,12 +108,12 @@ static void on_state_changed(struct target *target)
 	log_message(level_of_change(member), "%s", line.message);
 	member->announced = target->state == TARGET_PROFILING || target->state == TARGET_IDLE;
 
-	// What a collector has to say tells more than a process that has none.
-	int rank = (int)target->state + (member->collector ? N_TARGET_STATES : 0);
-	if (rank >= roster->worst_rank) {
-		roster->worst_rank = rank;
+	if (target->state >= roster->worst_rank) {
+		roster->worst_rank = target->state;
 		roster->worst_state = line;
 	}
+	if (roster->on_started && target->process->awaits_exec)
+		event_active(roster->on_started, EV_TIMEOUT, 0);
 }
 
 static const struct target_events target_events = {
@@ -106,14 +132,7 @@ static int make_labels(const struct rule *rule, const struct process *process,
 	    labels_set(labels, LABEL_RUNTIME, runtime_name(process->runtime)) < 0 ||
 	    labels_set_all(labels, &rule->labels) < 0)
 		return -ENOMEM;
-
-	// A name of nothing but white space sets no label.
-	const char *names[] = { rule->service ?: "", process->service, "unknown" };
-	for (size_t i = 0; i < ARRAY_SIZE(names) && !labels_get(labels, LABEL_SERVICE); i++) {
-		if (labels_set(labels, LABEL_SERVICE, names[i]) < 0)
-			return -ENOMEM;
-	}
-	return 0;
+	return set_service(labels, rule->service ?: process->service);
 }
 
 static int apply_rule(struct member *member, const struct config *config,
@@ -132,6 +151,7 @@ static int apply_rule(struct member *member, const struct config *config,
 	member->rule = TAKE_PTR(name);
 	member->match = selection->match;
 	member->inherited = selection->inherited;
+	member->service_is_configured = rule->service;
 	member->target.settings = rule->settings;
 	member->target.interval_ns = config->interval_ns;
 	return 0;
@@ -148,10 +168,6 @@ static void start_collector(struct member *member)
 		error_format(&err, process->unreadable, "cannot read its memory map%s",
 			     denied ? " (run stoker as its user, or with CAP_SYS_PTRACE)" : "");
 		target_set_state(target, TARGET_FAILED, err.message);
-	} else if (!collector) {
-		error_format(&err, 0, "there is no collector for the %s runtime",
-			     runtime_name(process->runtime));
-		target_set_state(target, TARGET_SKIPPED, err.message);
 	} else {
 		member->collector = collector;
 		if (collector->start(&member->roster->host, target, &err) < 0) {

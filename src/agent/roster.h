@@ -18,6 +18,7 @@ struct member {
 	struct match match;
 	bool inherited;
 	struct labels labels;
+	bool service_is_configured;
 	int64_t last_data_ns; // real time, or 0
 
 	bool announced; // the log has said that it is profiled
@@ -31,13 +32,16 @@ struct roster {
 	struct collector_host host;
 	/** Made active when the closing window has heard from all its targets. */
 	struct event *on_complete;
+	/** Made active, if set, when the command is ready to be sampled, or cannot be. */
+	struct event *on_started;
 
 	struct member *members;
 	struct window open, closing;
 	size_t n_awaited;
 	// The worst state that any target has had, or "", for saying why a run had no profile.
 	struct error worst_state;
-	int worst_rank;
+	enum target_state worst_rank;
+	uint64_t last_warning; // a hash of its reason
 };
 
 /** All targets must have stopped. */

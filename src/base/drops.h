@@ -7,6 +7,9 @@
 #define DROP_CAUSES(X)                                       \
 	X(DROP_RECORDING_UNREADABLE, "recording_unreadable") \
 	X(DROP_RECORDING_LOST, "recording_lost")             \
+	X(DROP_SAMPLE_BUFFER_FULL, "sample_buffer_full")     \
+	X(DROP_SAMPLE_NO_ROOM, "sample_no_room")             \
+	X(DROP_CHILD_NOT_FOLLOWED, "child_not_followed")     \
 	X(DROP_PROFILE_TOO_LARGE, "profile_too_large")       \
 	X(DROP_OUT_OF_MEMORY, "out_of_memory")               \
 	X(DROP_UPLOAD_QUEUE_FULL, "upload_queue_full")       \

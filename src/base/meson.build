@@ -1,6 +1,7 @@
 sources += files(
   'array.c',
   'buf.c',
+  'capability.c',
   'clock.c',
   'drops.c',
   'error.c',

@@ -3,17 +3,19 @@
 #pragma once
 
 #include "base/work.h"
-#include "collectors/target.h"
+#include "collectors/sampler/sampling.h"
 
 struct collector_host {
 	struct event_base *loop;
 	struct work_pool *workers;
+	struct sampling *sampling;
 };
 
 struct collector_ops {
 	unsigned runtimes; // RUNTIME_BIT()s
+	bool passive;	   // it does nothing to a target, so starting on one is no news
 
-	/** Refuse at start-up, or at a reload, settings that could never work. */
+	/** Refuse at start-up, or at a reload, settings that could never work. May be NULL. */
 	int (*check)(const struct collector_settings *settings, struct error *err);
 
 	/** Begin with a target. After a failure the collector knows nothing of it. */
@@ -24,7 +26,7 @@ struct collector_ops {
 	void (*stop)(struct target *target);
 };
 
-/** The collector for a runtime, or NULL. */
+/** Every runtime has one. */
 const struct collector_ops *collector_for(enum runtime runtime);
 
 int collectors_check(const struct collector_settings *settings, struct error *err) MUST_CHECK;

@@ -7,6 +7,15 @@ sources += files(
   'jvm/probe.c',
   'jvm/turn.c',
   'jvm/workspace.c',
+  'native/collector.c',
   'registry.c',
+  'sampler/engine.c',
+  'sampler/perf_event.c',
+  'sampler/sampling.c',
+  'sampler/subject.c',
+  'sampler/tally.c',
+  'sampler/tracker.c',
+  'sampler/wall.c',
   'target.c',
 )
+subdir('sampler/bpf')

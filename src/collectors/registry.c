@@ -1,23 +1,25 @@
 #include "collectors/collector.h"
 #include "collectors/jvm/collector.h"
+#include "collectors/native/collector.h"
 
 static const struct collector_ops *const collectors[] = {
 	&jvm_collector,
+	&native_collector,
 };
 
 const struct collector_ops *collector_for(enum runtime runtime)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(collectors); i++) {
-		if (collectors[i]->runtimes & RUNTIME_BIT(runtime))
-			return collectors[i];
-	}
-	return NULL;
+	// The last takes whatever is left.
+	size_t i = 0;
+	while (i + 1 < ARRAY_SIZE(collectors) && !(collectors[i]->runtimes & RUNTIME_BIT(runtime)))
+		i++;
+	return collectors[i];
 }
 
 int collectors_check(const struct collector_settings *settings, struct error *err)
 {
 	int r = 0;
 	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(collectors); i++)
-		r = collectors[i]->check(settings, err);
+		r = collectors[i]->check ? collectors[i]->check(settings, err) : 0;
 	return r;
 }

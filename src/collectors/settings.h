@@ -18,6 +18,18 @@ struct jvm_settings {
 	char library[SETTINGS_PATH_SIZE]; // async-profiler; "" for the bundled copy
 };
 
+enum sampler_choice {
+	SAMPLER_AUTO,
+	SAMPLER_BPF,
+	SAMPLER_PERF,
+};
+
+/** For the whole agent, since all targets share one sampler. */
+struct sampling_settings {
+	int sampler; // enum sampler_choice
+	int64_t symbol_bytes;
+};
+
 struct collector_settings {
 	unsigned events;   // PROFILE_TYPE_BIT()s
 	int64_t rate;	   // cpu samples a second

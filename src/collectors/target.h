@@ -17,10 +17,18 @@ enum target_state {
 
 struct target;
 
+/** A descendant of a target that runs another program, and that discovery has not reported. */
+struct descendant {
+	enum runtime runtime;
+	char service[SERVICE_NAME_SIZE];
+};
+
 /** How a collector answers the agent. It may call these at once, or later from the loop. */
 struct target_events {
-	/** Data for the current window. The agent takes over the reference. */
-	void (*collected)(struct target *target, struct profile *profile);
+	/** Data for the current window, of the target if `who` is NULL. The reference is taken
+	 * over. */
+	void (*collected)(struct target *target, const struct descendant *who,
+			  struct profile *profile);
 	/** Everything up to the last rotate() has been handed over. */
 	void (*rotated)(struct target *target);
 	/** The collector is done with the target, which is freed. */

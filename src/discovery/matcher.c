@@ -99,21 +99,6 @@ bool matcher_names_pid(const struct matcher *matcher, pid_t pid)
 	return find_pin(matcher, pid);
 }
 
-static int read_command_line(const struct candidate *candidate, struct buf *line)
-{
-	int r = proc_read_words(candidate->proc_fd, "cmdline", line);
-	if (r < 0)
-		return r;
-	if (!line->len)
-		return -EAGAIN;
-	// A process that sets its title pads it with NULs.
-	while (line->len && !line->data[line->len - 1])
-		line->len--;
-	for (char *nul = line->data; (nul = memchr(nul, '\0', line->data + line->len - nul));)
-		*nul = ' ';
-	return 0;
-}
-
 static bool describe(char text[static SELECTOR_TEXT_SIZE], const char *kind, const char *value)
 {
 	size_t len = snprintf(text, SELECTOR_TEXT_SIZE, "%s%s", kind, *value ? " " : "");
@@ -146,7 +131,7 @@ int matcher_match(const struct matcher *matcher, const struct candidate *candida
 {
 	CLEANUP(buf_deinit) struct buf line = BUF_INIT(PROC_MAX_ARGUMENTS);
 	CLEANUP(buf_deinit) struct buf cgroup = BUF_INIT(CGROUP_MAX_TEXT);
-	int r = matcher->needs_arguments ? read_command_line(candidate, &line) : 0;
+	int r = matcher->needs_arguments ? proc_read_command_line(candidate->proc_fd, &line) : 0;
 	if (r == 0 && matcher->needs_cgroup)
 		r = file_read_all(candidate->proc_fd, "cgroup", &cgroup);
 	if (r < 0)

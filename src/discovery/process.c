@@ -15,12 +15,14 @@ int process_create(pid_t pid, int proc_fd, const struct proc_stat *stat, struct 
 		.pid = pid,
 		.proc_fd = fcntl(proc_fd, F_DUPFD_CLOEXEC, 0),
 		.start_ticks = stat->start_ticks,
+		.image = stat->image,
 		.refs = 1,
 	};
 	if (process->proc_fd < 0)
 		return error_code(errno);
 	process->unreadable = -runtime_detect(proc_fd, &process->runtime);
-	service_name_read(proc_fd, process->runtime, stat->name, process->service);
+	process->service_is_shared =
+		service_name_read(proc_fd, process->runtime, stat->name, process->service);
 	*ret = TAKE_PTR(process);
 	return 0;
 }
@@ -39,13 +41,16 @@ void process_unref(struct process *process)
 	free(process);
 }
 
-bool process_has_ended(const struct process *process)
+bool process_has_exited(const struct process *process)
 {
-	if (process->ended)
-		return true;
 	struct proc_stat stat;
 	int r = proc_read_stat(process->proc_fd, &stat);
 	return r < 0 ? r == -ESRCH || r == -ENOENT : proc_stat_is_dead(&stat);
+}
+
+bool process_has_ended(const struct process *process)
+{
+	return process->ended || process_has_exited(process);
 }
 
 int process_signal(const struct process *process, int signal_number)

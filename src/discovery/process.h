@@ -13,10 +13,13 @@ struct process {
 	pid_t pid;
 	int proc_fd;
 	uint64_t start_ticks;
+	uint64_t image;	  // as in struct proc_stat
+	bool awaits_exec; // it is the command, and still a copy of the agent
 	enum runtime runtime;
 	int unreadable; // why the runtime is not known: an errno, or 0
 	char service[SERVICE_NAME_SIZE];
-	atomic_bool ended; // the scanner saw it exit or exec
+	bool service_is_shared; // it comes from what its children inherit
+	atomic_bool ended;	// the scanner saw it exit or exec
 	atomic_uint refs;
 };
 
@@ -29,6 +32,8 @@ DEFINE_CLEANUP(struct process *, process_unref)
 
 // What follows may block on the target: call it from a worker.
 
+/** Whether the process is gone; an exec does not count. */
+bool process_has_exited(const struct process *process);
 /** Whether the program has ended, whether or not the scanner has noticed. */
 bool process_has_ended(const struct process *process);
 

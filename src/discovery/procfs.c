@@ -18,6 +18,7 @@
 enum {
 	STAT_PARENT = 4,
 	STAT_FLAGS = 9,
+	STAT_KERNEL_TIME = 15,
 	STAT_THREADS = 20,
 	STAT_START_TIME = 22,
 	STAT_VIRTUAL_SIZE = 23,
@@ -32,6 +33,11 @@ int proc_open(pid_t pid)
 	snprintf(path, sizeof(path), "/proc/%d", pid);
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return fd < 0 ? error_code(errno) : fd;
+}
+
+static int64_t ticks_to_ns(uint64_t ticks)
+{
+	return (int64_t)(ticks * (NS_PER_SEC / sysconf(_SC_CLK_TCK)));
 }
 
 int proc_parse_stat(const char *text, struct proc_stat *ret)
@@ -57,6 +63,7 @@ int proc_parse_stat(const char *text, struct proc_stat *ret)
 		.kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD,
 		.parent = (pid_t)fields[STAT_PARENT],
 		.n_threads = (long)fields[STAT_THREADS],
+		.kernel_ns = ticks_to_ns(fields[STAT_KERNEL_TIME]),
 		.start_ticks = fields[STAT_START_TIME],
 		.virtual_size = fields[STAT_VIRTUAL_SIZE],
 	};
@@ -87,8 +94,7 @@ int64_t proc_stat_age(const struct proc_stat *stat)
 {
 	struct timespec now;
 	clock_gettime(CLOCK_BOOTTIME, &now);
-	int64_t started = (int64_t)stat->start_ticks * (NS_PER_SEC / sysconf(_SC_CLK_TCK));
-	return MAX(now.tv_sec * NS_PER_SEC + now.tv_nsec - started, 0);
+	return MAX(now.tv_sec * NS_PER_SEC + now.tv_nsec - ticks_to_ns(stat->start_ticks), 0);
 }
 
 /** The nth number on the line that starts with key, or its last if it has fewer. */
@@ -158,6 +164,21 @@ int proc_read_words(int proc_fd, const char *file, struct buf *words)
 	buf_clear(words);
 	int r = file_read_all(proc_fd, file, words);
 	return r == -EFBIG ? 0 : r;
+}
+
+int proc_read_command_line(int proc_fd, struct buf *line)
+{
+	int r = proc_read_words(proc_fd, "cmdline", line);
+	if (r < 0)
+		return r;
+	if (!line->len)
+		return -EAGAIN;
+	// A process that sets its title pads it with NULs.
+	while (line->len && !line->data[line->len - 1])
+		line->len--;
+	for (char *nul = line->data; (nul = memchr(nul, '\0', line->data + line->len - nul));)
+		*nul = ' ';
+	return 0;
 }
 
 const char *words_next(const struct buf *words, const char *word)

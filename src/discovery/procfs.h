@@ -20,6 +20,7 @@ struct proc_stat {
 	bool kernel_thread;
 	pid_t parent;
 	long n_threads;
+	int64_t kernel_ns; // cpu time
 	uint64_t start_ticks;
 	uint64_t virtual_size;
 	uint64_t image; // changes at exec; 0 while one is under way, or if we may not know
@@ -55,6 +56,8 @@ bool proc_has_thread(int proc_fd, const char *name);
 
 /** Read "cmdline" or "environ": words that each end with a NUL, cut at the buffer's limit. */
 int proc_read_words(int proc_fd, const char *file, struct buf *words) MUST_CHECK;
+/** The arguments joined by spaces. -EAGAIN if there are none, as during an exec. */
+int proc_read_command_line(int proc_fd, struct buf *line) MUST_CHECK;
 /** The word after `word`, the first for NULL, and NULL after the last. */
 const char *words_next(const struct buf *words, const char *word);
 /** The value of a variable among the words of "environ", or NULL. */

@@ -310,6 +310,10 @@ static void hold_process(struct scanner *scanner, struct entry *entry)
 		entry->next_look = 0;
 		return;
 	}
+	const struct entry *self = find_entry(scanner, scanner->self);
+	entry->process->awaits_exec = self && entry->stat.parent == self->pid &&
+				      entry->stat.image == self->stat.image &&
+				      str_eq(entry->stat.name, self->stat.name);
 	entry->detected_at_size = entry->stat.virtual_size;
 	scanner->changed = true;
 }

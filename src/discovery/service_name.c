@@ -94,7 +94,7 @@ static bool name_from_program(const struct service_clues *clues,
 	return !is_blank(name);
 }
 
-void service_name_derive(const struct service_clues *clues, char name[static SERVICE_NAME_SIZE])
+bool service_name_derive(const struct service_clues *clues, char name[static SERVICE_NAME_SIZE])
 {
 	static const char *const variables[] = { "PYROSCOPE_APPLICATION_NAME",
 						 "OTEL_SERVICE_NAME" };
@@ -102,14 +102,17 @@ void service_name_derive(const struct service_clues *clues, char name[static SER
 		const char *value = words_getenv(clues->environment, variables[i]);
 		if (!is_blank(value)) {
 			str_copy(name, SERVICE_NAME_SIZE, value);
-			return;
+			return true;
 		}
 	}
-	if (!name_from_unit(clues, name) && !name_from_program(clues, name))
+	if (name_from_unit(clues, name))
+		return true;
+	if (!name_from_program(clues, name))
 		str_copy(name, SERVICE_NAME_SIZE, path_base(clues->executable));
+	return false;
 }
 
-void service_name_read(int proc_fd, enum runtime runtime, const char *fallback,
+bool service_name_read(int proc_fd, enum runtime runtime, const char *fallback,
 		       char name[static SERVICE_NAME_SIZE])
 {
 	CLEANUP(buf_deinit) struct buf environment = BUF_INIT(PROC_MAX_ENVIRONMENT);
@@ -137,5 +140,5 @@ void service_name_read(int proc_fd, enum runtime runtime, const char *fallback,
 		.own_cgroup = buf_str(&own_cgroup),
 		.executable = len > 0 ? executable : fallback,
 	};
-	service_name_derive(&clues, name);
+	return service_name_derive(&clues, name);
 }

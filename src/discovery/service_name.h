@@ -1,6 +1,8 @@
 // A service name for a process that the configuration does not name.
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/buf.h"
 #include "discovery/runtime.h"
 
@@ -15,9 +17,12 @@ struct service_clues {
 	const char *executable;
 };
 
-/** The name is raw text: labels_set() makes it valid. */
-void service_name_derive(const struct service_clues *clues, char name[static SERVICE_NAME_SIZE]);
+/**
+ * The name is raw text: labels_set() makes it valid. Returns true if it came from the environment
+ * or the unit, which children share.
+ */
+bool service_name_derive(const struct service_clues *clues, char name[static SERVICE_NAME_SIZE]);
 
 /** Gather the clues and derive the name. `fallback` stands in for an unreadable executable. */
-void service_name_read(int proc_fd, enum runtime runtime, const char *fallback,
+bool service_name_read(int proc_fd, enum runtime runtime, const char *fallback,
 		       char name[static SERVICE_NAME_SIZE]);

@@ -6,7 +6,6 @@
 
 #define DIGITS "0123456789"
 #define HEX_DIGITS DIGITS "abcdefABCDEF"
-#define MIN_HEX_ID_LEN 4
 
 // All that follows one of these is a counter, a hash or random.
 static const char *const class_markers[] = {
@@ -140,53 +139,4 @@ void normalise_method_name(struct buf *name, size_t start)
 {
 	if (start < name->len)
 		blank_after_marker(name, start, method_markers, ARRAY_SIZE(method_markers));
-}
-
-static bool in_word(char c)
-{
-	return is_digit(c) || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c & 0x80);
-}
-
-/** Whether a word is a number, or a piece of a hash or UUID. */
-static bool is_id(const char *word, size_t len)
-{
-	if (len > 2 && str_after(word, "0x"))
-		return strspn(word + 2, HEX_DIGITS) == len - 2;
-	return strspn(word, DIGITS) == len ||
-	       (len >= MIN_HEX_ID_LEN && strspn(word, HEX_DIGITS) == len &&
-		strcspn(word, DIGITS) < len);
-}
-
-void normalise_thread_name(struct buf *name)
-{
-	if (!name->len)
-		return;
-	char *text = name->data, *out = text;
-	for (const char *in = text; *in;) {
-		size_t len = 0;
-		while (in_word(in[len]))
-			len++;
-		if (len && is_id(in, len)) {
-			// The separator goes with the number, and so do brackets around it alone.
-			if (out > text && strchr("([", out[-1]) && in[len] &&
-			    strchr(")]", in[len])) {
-				out--;
-				len++;
-			}
-			if (out > text && strchr("-_#=:.@/ ", out[-1]))
-				out--;
-			else if (out == text)
-				len += strspn(in + len, "-_#: ");
-		} else {
-			// Digits that end the name count threads. Others, as in C2 or log4j2, do
-			// not.
-			len = MAX(len, 1);
-			size_t kept = in[len] ? len : (size_t)(digits_before(in, in + len) - in);
-			memmove(out, in, kept);
-			out += kept;
-		}
-		in += len;
-	}
-	*out = '\0';
-	name->len = out - text;
 }

@@ -7,5 +7,3 @@
 void normalise_class_name(struct buf *name);
 /** The same for the method name that starts at this offset. */
 void normalise_method_name(struct buf *name, size_t start);
-/** Rewrite a thread's name to its pool's, such as pool-1-thread-3 to pool-thread. */
-void normalise_thread_name(struct buf *name);

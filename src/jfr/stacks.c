@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "jfr/bounds.h"
 #include "jfr/names.h"
+#include "profile/thread_name.h"
 
 #define MAX_NAME_BYTES (8 * JFR_MAX_STRING_BYTES)
 #define USUAL_FRAME_FIELDS 4 // method, line, bytecode index and type
-#define UNNAMED_THREAD "[unnamed]"
 
 struct stacks stacks_init(struct chunk *chunk, struct profile *profile, bool line_numbers)
 {
@@ -85,8 +85,8 @@ uint32_t stacks_thread_frame(struct stacks *stacks, struct value thread)
 	struct chunk *chunk = stacks->chunk;
 	if (!*value_text(chunk, value_get(chunk, thread, FIELD_JAVA_NAME), &stacks->name))
 		value_text(chunk, value_get(chunk, thread, FIELD_OS_NAME), &stacks->name);
-	normalise_thread_name(&stacks->name);
-	id = marker_frame(stacks, stacks->name.len ? stacks->name.data : UNNAMED_THREAD);
+	thread_name_to_pool(&stacks->name);
+	id = marker_frame(stacks, stacks->name.len ? stacks->name.data : THREAD_NAME_UNKNOWN);
 	return value_remember(thread, MEMO_THREAD_FRAME, id);
 }
 

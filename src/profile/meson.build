@@ -9,6 +9,7 @@ sources += files(
   'pprof_write.c',
   'profile.c',
   'snapshot.c',
+  'thread_name.c',
 )
 
 pprof_messages = custom_target('pprof_messages',

@@ -123,7 +123,7 @@ static void end_turn(struct work *work)
 	struct target *target = session->target;
 	note_outcome(session);
 	if (session->turn.profile)
-		target->events->collected(target, TAKE_PTR(session->turn.profile));
+		target->events->collected(target, NULL, TAKE_PTR(session->turn.profile));
 
 	if (session->turn.last && session->stop_wanted) {
 		session_destroy(session);

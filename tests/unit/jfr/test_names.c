@@ -1,4 +1,5 @@
 #include "jfr/names.h"
+#include "profile/thread_name.h"
 #include "unit.h"
 
 /** A name, and what it becomes; NULL if it stays. */
@@ -81,7 +82,7 @@ static void thread_names(void **state)
 		{ "main" },
 		{ "wörker" },
 	};
-	assert_rewrites(normalise_thread_name, cases, ARRAY_SIZE(cases));
+	assert_rewrites(thread_name_to_pool, cases, ARRAY_SIZE(cases));
 }
 
 int main(void)

@@ -1,0 +1,359 @@
+// Loads the BPF program, keeps a timer on each CPU, and turns its records into reports.
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <linux/capability.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/capability.h"
+#include "base/clock.h"
+#include "base/drops.h"
+#include "base/log.h"
+#include "collectors/sampler/bpf/protocol.h"
+#include "collectors/sampler/bpf/sampler.skel.h"
+#include "collectors/sampler/perf_event.h"
+#include "collectors/sampler/sampler.h"
+
+#define RING_BYTES_PER_CPU (512 * KIB)
+#define MIN_RING_BYTES (2 * MIB)
+#define MAX_RING_BYTES (32 * MIB)
+
+struct timer {
+	int fd; // negative where there is none
+	uint64_t count;
+};
+
+struct bpf_sampler {
+	struct sampler base;
+	struct sample_sink *sink;
+	struct sampler_bpf *program;
+	struct ring_buffer *ring;
+	struct bpf_link *thread_list; // NULL if the kernel has no task iterator
+	size_t drain_budget;
+	uint64_t n_lost_samples, n_lost_children;
+
+	struct timer *timers; // by CPU
+	int n_cpus;
+	uint32_t period_ns; // of the timers; 0 while there are none
+};
+
+static struct bpf_sampler *bpf_of(struct sampler *sampler)
+{
+	return CONTAINER_OF(sampler, struct bpf_sampler, base);
+}
+
+static void to_dwarf_order(const __u64 *raw, uint64_t registers[static N_REGISTERS])
+{
+	for (int i = 0; i < N_REGISTERS; i++) {
+#ifdef __x86_64__
+		static const int places[N_REGISTERS] = { 10, 12, 11, 5, 13, 14, 4, 19, 9,
+							 8,  7,	 6,  3, 2,  1,	0, 16 };
+		registers[i] = raw[places[i]];
+#else
+		registers[i] = raw[i];
+#endif
+	}
+}
+
+static void report_sample(struct sample_sink *sink, const struct sample_record *record)
+{
+	uint64_t registers[N_REGISTERS];
+	to_dwarf_order(record->registers, registers);
+	struct sample sample = {
+		.pid = (pid_t)record->pid,
+		.tid = (pid_t)record->tid,
+		.period_ns = record->period_ns,
+		.count = 1,
+		.stack = {
+			.registers = registers,
+			.known = record->has_registers ? REGISTERS_ALL : 0,
+			.bytes = record->stack + record->stack_start,
+			.len = record->stack_end - record->stack_start,
+		},
+		.kernel_frames = (const uint64_t *)record->kernel_frames,
+		.n_kernel_frames = record->n_kernel_frames,
+		.maps_version = record->maps_version,
+	};
+	sink->sampled(sink, &sample);
+}
+
+static int on_record(void *context, void *data, size_t size)
+{
+	struct bpf_sampler *bpf = context;
+	struct sample_sink *sink = bpf->sink;
+	const struct process_record *record = data;
+	if (record->kind == RECORD_SAMPLE)
+		report_sample(sink, data);
+	else if (record->kind == RECORD_FORK)
+		sink->forked(sink, (pid_t)record->parent, (pid_t)record->pid);
+	else if (record->kind == RECORD_EXEC)
+		sink->execed(sink, (pid_t)record->pid, record->name);
+	else
+		sink->exited(sink, (pid_t)record->pid);
+
+	// A ring's worth is all that was there at the start. A busy host would never let it end.
+	bpf->drain_budget -= MIN(size, bpf->drain_budget);
+	return bpf->drain_budget ? 0 : -EAGAIN;
+}
+
+static uint64_t take_increase(const __u64 *counter, uint64_t *seen)
+{
+	uint64_t increase = __atomic_load_n(counter, __ATOMIC_RELAXED) - *seen;
+	*seen += increase;
+	return increase;
+}
+
+static void bpf_drain(struct sampler *sampler)
+{
+	struct bpf_sampler *bpf = bpf_of(sampler);
+	bpf->drain_budget = bpf->program->rodata->ring_size;
+	ring_buffer__consume(bpf->ring);
+
+	uint64_t lost = take_increase(&bpf->program->bss->n_lost_samples, &bpf->n_lost_samples);
+	if (lost)
+		bpf->sink->lost(bpf->sink, lost);
+	drops_add(DROP_CHILD_NOT_FOLLOWED,
+		  take_increase(&bpf->program->bss->n_lost_children, &bpf->n_lost_children));
+}
+
+static int open_timer(const struct bpf_sampler *bpf, int cpu, uint64_t period_ns)
+{
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_CPU_CLOCK,
+		.sample_period = period_ns,
+		.exclude_idle = true,
+	};
+	CLEANUP(closep) int fd = perf_event_open(&attr, -1, cpu);
+	if (fd >= 0 &&
+	    ioctl(fd, PERF_EVENT_IOC_SET_BPF, bpf_program__fd(bpf->program->progs.on_timer)) < 0)
+		return error_code(errno);
+	return TAKE_FD(fd);
+}
+
+static void close_timers(struct bpf_sampler *bpf)
+{
+	for (int cpu = 0; cpu < bpf->n_cpus; cpu++)
+		closep(&bpf->timers[cpu].fd);
+	bpf->period_ns = 0;
+}
+
+/** A timer ends for good when its CPU goes off line, even if the CPU is back by now. */
+static bool has_stopped(struct timer *timer)
+{
+	uint64_t before = timer->count;
+	return read(timer->fd, &timer->count, sizeof(timer->count)) <= 0 || timer->count == before;
+}
+
+static int open_timers(struct bpf_sampler *bpf, uint32_t period_ns, struct error *err)
+{
+	struct cpu_set online;
+	int r = cpu_set_read("online", &online, err);
+	if (r < 0)
+		return r;
+	if (period_ns != bpf->period_ns)
+		close_timers(bpf);
+	bpf->program->bss->timer_period_ns = bpf->period_ns = period_ns;
+
+	for (int cpu = 0; cpu < bpf->n_cpus; cpu++) {
+		struct timer *timer = &bpf->timers[cpu];
+		if (timer->fd >= 0 && has_stopped(timer))
+			closep(&timer->fd);
+		if (timer->fd >= 0 || !online.has[cpu])
+			continue;
+		*timer = (struct timer){ .fd = open_timer(bpf, cpu, period_ns) };
+		if (timer->fd < 0 && timer->fd != -ENODEV)
+			r = perf_event_explain(err, timer->fd);
+	}
+	return r;
+}
+
+static int bpf_watch(struct sampler *sampler, const struct watch *watch, struct error *err)
+{
+	struct bpf_sampler *bpf = bpf_of(sampler);
+	uint32_t period_ns = watch->period_ns;
+	int r = bpf->period_ns && bpf->period_ns <= period_ns ? 0
+							      : open_timers(bpf, period_ns, err);
+	if (r < 0)
+		return r;
+
+	int map = bpf_map__fd(bpf->program->maps.tracked);
+	__u32 pid = watch->process->pid;
+	struct tracked entry = { .period_ns = period_ns, .wall = watch->wall };
+	if (bpf_map_update_elem(map, &pid, &entry, BPF_ANY) < 0) {
+		if (errno == E2BIG)
+			return error_say(err, E2BIG, "%d processes are being sampled already",
+					 MAX_TRACKED);
+		return error_set(err, errno, "cannot tell the BPF program of the process");
+	}
+	// If it ended before that, nothing would take the entry from the pid's next owner.
+	if (!process_has_exited(watch->process))
+		return 0;
+	bpf_map_delete_elem(map, &pid);
+	return error_say(err, ESRCH, "the process has ended");
+}
+
+static void bpf_unwatch(struct sampler *sampler, pid_t pid)
+{
+	bpf_map_delete_elem(bpf_map__fd(bpf_of(sampler)->program->maps.tracked), &pid);
+}
+
+static void bpf_tend(struct sampler *sampler, int64_t shortest_period_ns)
+{
+	struct bpf_sampler *bpf = bpf_of(sampler);
+	struct error err;
+	if (!shortest_period_ns)
+		close_timers(bpf);
+	else if (open_timers(bpf, shortest_period_ns, &err) < 0)
+		log_debug("%s", err.message);
+}
+
+static int bpf_visit_threads(struct sampler *sampler, thread_visitor *visit, void *context)
+{
+	struct bpf_sampler *bpf = bpf_of(sampler);
+	if (!bpf->thread_list)
+		return -ENOTSUP;
+	CLEANUP(closep) int fd = bpf_iter_create(bpf_link__fd(bpf->thread_list));
+	if (fd < 0)
+		return error_code(errno);
+
+	struct thread_record records[64];
+	for (size_t len = 0;;) {
+		ssize_t n = read(fd, (char *)records + len, sizeof(records) - len);
+		if (n < 0 && errno == EAGAIN) // it has passed a million tasks with nothing to say
+			continue;
+		if (n <= 0)
+			return n < 0 ? error_code(errno) : 0;
+		len += n;
+		size_t count = len / sizeof(*records);
+		for (const struct thread_record *record = records; record < records + count;
+		     record++) {
+			struct thread_view thread = {
+				.pid = (pid_t)record->pid,
+				.tid = (pid_t)record->tid,
+				.running = record->running,
+				.run_version = record->n_switches,
+				.known = record->has_registers ? REGISTERS_ALL : 0,
+			};
+			to_dwarf_order(record->registers, thread.registers);
+			visit(&thread, context);
+		}
+		len %= sizeof(*records);
+		memmove(records, records + count, len);
+	}
+}
+
+static void bpf_destroy(struct sampler *sampler)
+{
+	struct bpf_sampler *bpf = bpf_of(sampler);
+	close_timers(bpf);
+	ring_buffer__free(bpf->ring);
+	bpf_link__destroy(bpf->thread_list);
+	sampler_bpf__destroy(bpf->program);
+	free(bpf->timers);
+	free(bpf);
+}
+DEFINE_CLEANUP(struct sampler *, bpf_destroy)
+
+static const struct sampler_ops bpf_ops = {
+	.name = "bpf",
+	.watch = bpf_watch,
+	.unwatch = bpf_unwatch,
+	.drain = bpf_drain,
+	.tend = bpf_tend,
+	.visit_threads = bpf_visit_threads,
+	.destroy = bpf_destroy,
+};
+
+static int PRINTF(2, 0)
+	on_libbpf_message(enum libbpf_print_level level, const char *fmt, va_list args)
+{
+	CLEANUP(freep) char *text = NULL;
+	if (level == LIBBPF_DEBUG || vasprintf(&text, fmt, args) < 0)
+		return 0;
+	// The verifier's log is long, and ends with the reason.
+	size_t len = strlen(text);
+	char *rest = text + len - MIN(len, 2 * KIB);
+	for (const char *line; (line = strsep(&rest, "\n")) && rest;)
+		log_debug("%s", line);
+	return 0;
+}
+
+static int explain_load(int result, struct error *err)
+{
+	struct rlimit limit;
+	if (result == -EPERM && !(has_capability(CAP_BPF) && has_capability(CAP_PERFMON)) &&
+	    !has_capability(CAP_SYS_ADMIN))
+		return error_say(err, EPERM, "BPF needs CAP_BPF and CAP_PERFMON");
+	if (result == -EPERM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur < 64 * MIB)
+		return error_set(
+			err, EPERM,
+			"cannot load the BPF program (before Linux 5.11, raise the memlock "
+			"limit to 64 MiB; or a seccomp filter or a user namespace forbids it)");
+	return error_set(err, -result, "cannot load the BPF program (--log-level debug says more)");
+}
+
+static int load(struct bpf_sampler *bpf, const struct cpu_set *online, struct error *err)
+{
+	struct stat namespace;
+	if (stat("/proc/self/ns/pid", &namespace) < 0)
+		return error_set(err, errno, "cannot read /proc/self/ns/pid");
+	if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
+		return error_set(err, errno, "the kernel has no BTF: /sys/kernel/btf/vmlinux");
+	// Linux 5.10 charges BPF memory to this limit.
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0)
+		setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+
+	size_t ring_size = MIN_RING_BYTES;
+	while (ring_size < online->count * RING_BYTES_PER_CPU && ring_size < MAX_RING_BYTES)
+		ring_size *= 2;
+
+	libbpf_set_print(on_libbpf_message);
+	struct sampler_bpf *program = bpf->program = sampler_bpf__open();
+	if (!program)
+		return error_set(err, errno, "cannot open the BPF program");
+	program->rodata->pid_namespace_inode = namespace.st_ino;
+	program->rodata->ring_size = ring_size;
+	bpf_map__set_max_entries(program->maps.ring, ring_size);
+	bpf_program__set_autoattach(program->progs.list_threads, false);
+	int r = sampler_bpf__load(program) ?: sampler_bpf__attach(program);
+	if (r < 0)
+		return explain_load(r, err);
+
+	bpf->thread_list = bpf_program__attach_iter(program->progs.list_threads, NULL);
+	bpf->base.fd = bpf_map__fd(program->maps.ring);
+	bpf->ring = ring_buffer__new(bpf->base.fd, on_record, bpf, NULL);
+	return bpf->ring ? 0 : error_set(err, errno, "cannot map the BPF ring buffer");
+}
+
+int bpf_sampler_create(struct sample_sink *sink, struct sampler **ret, struct error *err)
+{
+	struct cpu_set possible, online;
+	int r = cpu_set_read("possible", &possible, err) ?: cpu_set_read("online", &online, err);
+	if (r != 0)
+		return r;
+	struct bpf_sampler *bpf = malloc(sizeof(*bpf));
+	if (!bpf)
+		return error_set(err, ENOMEM, "cannot start the BPF sampler");
+	*bpf = (struct bpf_sampler){ .base.ops = &bpf_ops, .sink = sink };
+	CLEANUP(bpf_destroyp) struct sampler *sampler = &bpf->base;
+	bpf->timers = calloc(possible.end, sizeof(*bpf->timers));
+	if (!bpf->timers)
+		return error_set(err, ENOMEM, "cannot start the BPF sampler");
+	while (bpf->n_cpus < possible.end)
+		bpf->timers[bpf->n_cpus++].fd = -1;
+
+	// Timers are tried now, so that `auto` can still choose the other sampler.
+	r = load(bpf, &online, err) ?: open_timers(bpf, NS_PER_SEC, err);
+	if (r != 0)
+		return r;
+	close_timers(bpf);
+	// Reading the kernel's BTF took some megabytes.
+	malloc_trim(0);
+	*ret = TAKE_PTR(sampler);
+	return 0;
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The kernel's side of the sampler. At each timer interrupt in a tracked process it copies the
+// registers and the used part of the stack into a ring buffer; the agent unwinds them in batches.
+// It uses nothing newer than Linux 5.10 unless it has checked for it.
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "kernel.h"
+#include "protocol.h"
+
+char LICENSE[] SEC("license") = "GPL";
+
+#define PAGE 4096ull
+#define CHUNK 1024ull
+#define SHORT_COPY (4 * 1024ull)
+#define MAX_PID_NAMESPACE_LEVEL 32
+#define KERNEL_STACK_SIZE 16384
+
+const volatile __u32 pid_namespace_inode;
+const volatile __u64 ring_size;
+__u32 timer_period_ns;
+__u64 n_lost_samples, n_lost_children;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_TRACKED);
+	__type(key, __u32);
+	__type(value, struct tracked);
+} tracked SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 2 << 20); // the agent sets this, by the number of CPUs
+} ring SEC(".maps");
+
+/**
+ * The number that the agent knows a struct pid by, or 0 if it is outside the agent's namespace.
+ * bpf_get_ns_current_pid_tgid() would refuse tasks in a namespace below. Not static, so that the
+ * verifier checks the loop once.
+ */
+__noinline int visible_number(__u64 address)
+{
+	const struct pid *pid = (const struct pid *)address;
+	__u32 deepest = BPF_CORE_READ(pid, level);
+	const char *numbers = __builtin_preserve_access_index((const char *)&pid->numbers[0]);
+	for (__u32 level = 0; level <= deepest && level <= MAX_PID_NAMESPACE_LEVEL; level++) {
+		const struct upid *upid =
+			(const void *)(numbers + level * bpf_core_type_size(struct upid));
+		if (BPF_CORE_READ(upid, ns, ns.inum) == pid_namespace_inode)
+			return BPF_CORE_READ(upid, nr);
+	}
+	return 0;
+}
+
+static __always_inline __u32 process_id(const struct task_struct *task)
+{
+	return visible_number((__u64)BPF_CORE_READ(task, group_leader, thread_pid));
+}
+
+static __always_inline __u32 thread_id(const struct task_struct *task)
+{
+	return visible_number((__u64)BPF_CORE_READ(task, thread_pid));
+}
+
+static __always_inline bool has_task_pt_regs(void)
+{
+	return bpf_core_enum_value_exists(enum bpf_func_id___ours, BPF_FUNC_task_pt_regs___ours);
+}
+
+/** The registers that the task had when it last entered the kernel. */
+static __always_inline bool read_user_registers(struct task_struct *task, __u64 *registers)
+{
+	const void *saved;
+	if (has_task_pt_regs())
+		saved = (const void *)bpf_task_pt_regs(task);
+	else
+		saved = BPF_CORE_READ(task, stack) + KERNEL_STACK_SIZE -
+			bpf_core_type_size(struct pt_regs);
+	// Threads that the kernel runs for a process, as for io_uring, have a pc of 0.
+	return bpf_probe_read_kernel(registers, N_RAW_REGISTERS * sizeof(__u64), saved) == 0 &&
+	       registers[RAW_PC] && RAW_IS_64_BIT(registers) && BPF_CORE_READ(task, mm);
+}
+
+static __always_inline __u64 thread_pointer(const struct task_struct *task)
+{
+#ifdef __TARGET_ARCH_x86
+	return BPF_CORE_READ(task, thread.fsbase);
+#else
+	return BPF_CORE_READ(task, thread.uw.tp_value);
+#endif
+}
+
+/** A goroutine's descriptor starts with the bounds of its stack. */
+static __always_inline __u64 goroutine_stack_top(__u64 g, __u64 sp)
+{
+	__u64 bounds[2];
+	if (bpf_probe_read_user(bounds, sizeof(bounds), (const void *)g) < 0)
+		return 0;
+	__u64 size = bounds[1] - bounds[0];
+	return bounds[0] <= sp && sp < bounds[1] && !(size & (size - 1)) ? bounds[1] : 0;
+}
+
+/** How far up the stack is readable. Not static, for the verifier's sake. */
+__noinline int readable_length(__u64 sp)
+{
+	__u64 page = (sp | (PAGE - 1)) + 1;
+	for (int i = 0; i < MAX_STACK_COPY / PAGE; i++, page += PAGE) {
+		char byte;
+		if (bpf_probe_read_user(&byte, 1, (const void *)page) < 0)
+			break;
+	}
+	return (int)(page - sp);
+}
+
+static __always_inline __u64 used_length(const struct task_struct *task, const __u64 *registers)
+{
+	// The main thread's stack begins at argc. glibc and musl put each other thread's control
+	// block just above its stack.
+	__u64 sp = registers[RAW_SP];
+	__u64 len = BPF_CORE_READ(task, mm, start_stack) + sizeof(__u64) - sp;
+	if (len > MAX_STACK_COPY)
+		len = thread_pointer(task) - sp;
+	if (len > MAX_STACK_COPY)
+		len = goroutine_stack_top(registers[RAW_GO_G], sp) - sp;
+	return len > MAX_STACK_COPY ? readable_length(sp) : len;
+}
+
+/** Copy in pieces, with zeros for pages that are not there, such as those of an unused array. */
+static __always_inline void copy_around_holes(struct sample_record *record, __u64 sp, __u64 len,
+					      const __u64 capacity)
+{
+	__u64 base = sp & ~(CHUNK - 1), bad_page = 0;
+	record->stack_start = record->stack_end = sp - base;
+	for (__u64 offset = 0; offset < capacity && base + offset < sp + len; offset += CHUNK) {
+		// A kernel address fails too, and clears the piece, without another page fault.
+		__u64 page = (base + offset) & ~(PAGE - 1);
+		__u64 from = page == bad_page ? -CHUNK : base + offset;
+		if (bpf_probe_read_user(record->stack + offset, CHUNK, (const void *)from) < 0)
+			bad_page = page;
+		else
+			record->stack_end = offset + CHUNK;
+	}
+}
+
+/** The size of a reservation must be a constant, so this is inlined once for each size. */
+static __always_inline struct sample_record *reserve_and_copy(__u64 sp, __u64 len,
+							      const __u64 capacity)
+{
+	struct sample_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record) + capacity, 0);
+	if (!record)
+		return NULL;
+	// Or the compiler drops a check that it can prove and the verifier cannot.
+	asm volatile("" : "+r"(len));
+	if (len > capacity)
+		len = capacity;
+	record->stack_start = 0;
+	record->stack_end = len;
+	if (capacity && bpf_probe_read_user(record->stack, len, (const void *)sp) < 0)
+		copy_around_holes(record, sp, len, capacity);
+	return record;
+}
+
+static __always_inline struct sample_record *copy_stack(__u64 sp, __u64 len)
+{
+	__u64 need = len ? len + (sp & (CHUNK - 1)) : 0;
+#define TRY_SIZE(kib)            \
+	if (need <= (kib)*CHUNK) \
+	return reserve_and_copy(sp, len, (kib)*CHUNK)
+	TRY_SIZE(0);
+	TRY_SIZE(2);
+	TRY_SIZE(4);
+	TRY_SIZE(8);
+	TRY_SIZE(16);
+	TRY_SIZE(32);
+	TRY_SIZE(64);
+	return reserve_and_copy(sp, len, MAX_STACK_COPY);
+}
+
+static __always_inline __u64 wake_flags(bool urgent)
+{
+	bool filling = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) >= ring_size / 4;
+	return urgent || filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+static __always_inline bool is_due(struct tracked *process)
+{
+	if (process->period_ns <= timer_period_ns)
+		return true;
+	__u32 credit = process->credit_ns + timer_period_ns;
+	bool due = credit >= process->period_ns;
+	process->credit_ns = due ? credit - process->period_ns : credit;
+	return due;
+}
+
+struct interrupt {
+	__u64 registers[N_RAW_REGISTERS];
+};
+
+SEC("perf_event")
+int on_timer(struct interrupt *interrupt)
+{
+	__u32 pid = process_id((const struct task_struct *)bpf_get_current_task());
+	struct tracked *process = bpf_map_lookup_elem(&tracked, &pid);
+	if (!process || !is_due(process))
+		return 0;
+
+	struct task_struct *task = has_task_pt_regs()
+					   ? bpf_get_current_task_btf()
+					   : (struct task_struct *)bpf_get_current_task();
+	__u64 registers[N_RAW_REGISTERS];
+	bool has_registers = read_user_registers(task, registers);
+	__u64 len = has_registers ? used_length(task, registers) : 0;
+
+	// As the ring fills, stacks get shorter, then only the leaf is kept. The last part is for
+	// forks and exits, without which later samples could not be placed.
+	__u64 room = ring_size - bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+	if (room < ring_size / 2 && len > SHORT_COPY - CHUNK)
+		len = SHORT_COPY - CHUNK;
+	if (room < ring_size / 4)
+		len = 0;
+	struct sample_record *record =
+		room < ring_size / 32 ? NULL : copy_stack(registers[RAW_SP], len);
+	if (!record) {
+		__sync_fetch_and_add(&n_lost_samples, 1);
+		return 0;
+	}
+
+	record->kind = RECORD_SAMPLE;
+	record->pid = pid;
+	record->tid = thread_id(task);
+	record->period_ns = process->period_ns;
+	record->has_registers = has_registers;
+	__builtin_memcpy(record->registers, registers, sizeof(registers));
+	long size = 0;
+	if (interrupt->registers[RAW_PC] >> 63)
+		size = bpf_get_stack(interrupt, record->kernel_frames,
+				     sizeof(record->kernel_frames), 0);
+	record->n_kernel_frames = size > 0 ? (__u64)size / sizeof(__u64) : 0;
+
+	// exec_vm counts the pages of code. When it has changed the agent must read the maps now,
+	// while the process is still there.
+	__u64 version =
+		has_registers ? BPF_CORE_READ(task, mm, exec_vm) + 1 : process->maps_version;
+	bool remapped = version != process->maps_version;
+	record->maps_version = process->maps_version = version;
+	bpf_ringbuf_submit(record, wake_flags(remapped));
+	return 0;
+}
+
+static __always_inline bool report(enum record_kind kind, __u32 pid, __u32 parent)
+{
+	struct process_record record = { .kind = kind, .pid = pid, .parent = parent };
+	bpf_get_current_comm(record.name, sizeof(record.name));
+	return bpf_ringbuf_output(&ring, &record, sizeof(record), wake_flags(false)) == 0;
+}
+
+SEC("raw_tp/sched_process_fork")
+int on_fork(struct bpf_raw_tracepoint_args *context)
+{
+	const struct task_struct *task = (const struct task_struct *)context->args[1];
+	if (BPF_CORE_READ(task, pid) != BPF_CORE_READ(task, tgid))
+		return 0;
+	__u32 parent = process_id((const struct task_struct *)context->args[0]);
+	const struct tracked *process = bpf_map_lookup_elem(&tracked, &parent);
+	if (!process)
+		return 0;
+
+	__u32 child = process_id(task);
+	struct tracked copy = *process;
+	copy.wall = false;
+	// Or children that live for less than a period would never be sampled.
+	copy.credit_ns = bpf_get_prandom_u32() % (copy.period_ns | 1);
+	if (bpf_map_update_elem(&tracked, &child, &copy, BPF_ANY) < 0 ||
+	    !report(RECORD_FORK, child, parent)) {
+		bpf_map_delete_elem(&tracked, &child);
+		__sync_fetch_and_add(&n_lost_children, 1);
+	}
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int on_exec(struct bpf_raw_tracepoint_args *context)
+{
+	__u32 pid = process_id((const struct task_struct *)context->args[0]);
+	struct tracked *process = bpf_map_lookup_elem(&tracked, &pid);
+	if (process) {
+		process->maps_version = 0;
+		report(RECORD_EXEC, pid, 0);
+	}
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exit")
+int on_process_exit(struct bpf_raw_tracepoint_args *context)
+{
+	const struct task_struct *task = (const struct task_struct *)context->args[0];
+	if (BPF_CORE_READ(task, signal, live.counter))
+		return 0;
+	__u32 pid = process_id(task);
+	if (bpf_map_delete_elem(&tracked, &pid) == 0)
+		report(RECORD_EXIT, pid, 0);
+	return 0;
+}
+
+static __always_inline bool is_running(const struct task_struct *task)
+{
+	if (bpf_core_field_exists(task->__state))
+		return !BPF_CORE_READ(task, __state);
+	return !BPF_CORE_READ((const struct task_struct___before_5_14 *)task, state);
+}
+
+SEC("iter/task")
+int list_threads(struct bpf_iter__task *context)
+{
+	struct task_struct *task = context->task;
+	if (!task)
+		return 0;
+	__u32 pid = process_id(task);
+	const struct tracked *process = bpf_map_lookup_elem(&tracked, &pid);
+	if (!process || !process->wall || BPF_CORE_READ(task, exit_state))
+		return 0;
+
+	struct thread_record record = {
+		.pid = pid,
+		.tid = thread_id(task),
+		.running = is_running(task),
+		.n_switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw),
+	};
+	record.has_registers = !record.running && read_user_registers(task, record.registers);
+	bpf_seq_write(context->meta->seq, &record, sizeof(record));
+	return 0;
+}

@@ -1,0 +1,18 @@
+// A process's threads as /proc shows them, for wall profiles without BPF. None is stopped or
+// interrupted.
+#pragma once
+
+#include "collectors/sampler/sampler.h"
+
+/** What is remembered of one process between visits, so that threads that slept on cost little. */
+struct proc_threads;
+
+/** NULL when out of memory. The process is borrowed. */
+struct proc_threads *proc_threads_create(const struct process *process);
+void proc_threads_destroy(struct proc_threads *threads);
+
+/**
+ * Visit every thread. Returns 0, or why sleepers have no registers (they are visited all the same),
+ * or -ESRCH if the process has ended.
+ */
+int proc_threads_visit(struct proc_threads *threads, thread_visitor *visit, void *context);

@@ -1,0 +1,92 @@
+// One program in one process, as the sampling thread knows it: its mappings, and its samples in the
+// open window. It is either a target's own process or a descendant that discovery has not reported,
+// perhaps because it lives for a few milliseconds.
+#pragma once
+
+#include <uthash.h>
+
+#include "collectors/sampler/sampler.h"
+#include "collectors/sampler/tally.h"
+#include "collectors/target.h"
+#include "discovery/selector.h"
+
+#define MARKER_SLEEPING "[sleeping]"
+#define MARKER_RUNNING "[running]"
+#define MARKER_KERNEL "[kernel]"
+
+/** What all subjects share. */
+struct sampling_tools {
+	struct binary_store *store;
+	struct unwinder *unwinder;
+	struct walk walk;
+};
+
+/** A target, as the sampling thread knows it. */
+struct watched {
+	const struct process *process;
+	struct collector_settings settings;
+	int root_fd;
+	struct subject *subjects; // its own and its descendants, ended ones too until the harvest
+	struct watched *prev, *next;
+
+	// What was missing in this window: errnos, or 0.
+	int unreadable_binary, unreadable_sleeper;
+	uint64_t n_lost_before;
+	int64_t kernel_ns_before;
+};
+
+struct subject {
+	pid_t pid;
+	struct watched *owner;
+	bool is_target; // the owner's own process
+	bool ended;	// and so no longer in the table
+
+	// Who it is, if not the target. A child is its parent's like until it execs.
+	bool has_own_identity, met;
+	struct descendant identity;
+
+	struct file_origin origin; // its own descriptors, or the owner's
+	pid_t ns_pid;
+	uint64_t key;
+
+	struct address_space *space;
+	enum runtime mapped_runtime;
+	bool maps_known, maps_stale;
+	uint64_t maps_version;
+	unsigned n_maps_reads;
+	int64_t next_maps_read;
+
+	struct tally *tally; // NULL until there is a sample
+	struct thread_name *thread_names;
+	struct wall *wall;
+
+	struct subject *prev, *next; // among the owner's
+	UT_hash_handle hh;	     // by pid
+};
+
+/** NULL when out of memory. With a parent, the subject starts as a copy of it. */
+struct subject *subject_create(pid_t pid, struct watched *owner, const struct subject *parent);
+void subject_destroy(struct subject *subject);
+
+/** Let go of all but the samples, and what is needed to name them. */
+void subject_end(struct subject *subject);
+/** Make it the target's own process. */
+void subject_claim(struct subject *subject, struct watched *owner);
+/** Find out who a descendant is, while it is still there. */
+void subject_meet(struct subject *subject, struct sampling_tools *tools);
+bool subject_is_excluded(const struct subject *subject, const struct pattern_list *exclude);
+
+void subject_map(struct subject *subject, struct sampling_tools *tools,
+		 const struct mapping *mapping);
+/** Read its maps if they are due, and doing so has not cost too much of late. */
+bool subject_read_maps(struct subject *subject, struct sampling_tools *tools);
+
+/** Unwind into tools->walk. */
+const struct walk *subject_unwind(struct subject *subject, struct sampling_tools *tools,
+				  const struct stack_copy *stack);
+/** Put a thread's stack into the tally, with the thread's name and a mark if it is cut. */
+int subject_intern(struct subject *subject, pid_t tid, struct tally_stack stack, uint32_t *ret)
+	MUST_CHECK;
+
+/** Hand over the window's samples, or NULL. */
+struct tally *subject_take_tally(struct subject *subject);

@@ -1,0 +1,35 @@
+// One process's samples in one window, by stack. Frames stay as addresses: each distinct one is
+// named once, when the window has closed, on another thread.
+#pragma once
+
+#include "symbols/namer.h"
+#include "symbols/unwinder.h"
+
+struct tally;
+
+/** From the root: the thread, the marker, the walk, then the kernel's frames. Each may be absent.
+ */
+struct tally_stack {
+	const char *thread;
+	const char *marker;
+	const struct walk *walk;
+	const uint64_t *kernel_frames; // leaf first
+	size_t n_kernel_frames;
+};
+
+/** NULL when out of memory. */
+struct tally *tally_create(void);
+void tally_destroy(struct tally *tally);
+
+// These return 0, -ENOMEM, or -EFBIG once the tally has 64 MiB of stacks.
+int tally_intern(struct tally *tally, const struct tally_stack *stack, uint32_t *ret) MUST_CHECK;
+int tally_copy_stack(struct tally *tally, const struct tally *from, uint32_t stack, uint32_t *ret)
+	MUST_CHECK;
+
+/** The source is SOURCE_CPU or SOURCE_WALL. */
+void tally_add(struct tally *tally, uint32_t stack, enum profile_source source,
+	       struct measure measure);
+
+/** Name the frames. Returns what profile_add() can. */
+int tally_to_profile(const struct tally *tally, struct namer *namer,
+		     const struct naming_context *context, struct profile **ret) MUST_CHECK;

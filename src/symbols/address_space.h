@@ -1,0 +1,30 @@
+// The executable mappings of one process. One thread uses it.
+#pragma once
+
+#include "symbols/binary.h"
+
+#define ADDRESS_SPACE_MAX_MAPPINGS 16384
+
+struct address_space;
+
+/** NULL when out of memory. */
+struct address_space *address_space_create(struct binary_store *store);
+/** For a forked child. NULL when out of memory. */
+struct address_space *address_space_copy(const struct address_space *space);
+void address_space_destroy(struct address_space *space);
+
+/**
+ * Add an executable mapping in place of whatever it overlaps. One that is known already costs
+ * little. Its file is not opened until an address in it is looked up. 0, -ENOMEM or -EFBIG.
+ */
+int address_space_map(struct address_space *space, const struct mapping *mapping) MUST_CHECK;
+
+/** Add all that /proc/PID/maps lists. What has been unmapped stays, for samples taken before. */
+int address_space_read(struct address_space *space, int proc_fd) MUST_CHECK;
+
+/**
+ * False if no known mapping has the address; *ret is then as for code that no file backs. The
+ * binary is borrowed until the space next changes.
+ */
+bool address_space_locate(struct address_space *space, const struct file_origin *origin,
+			  uint64_t address, struct location *ret);

@@ -1,0 +1,33 @@
+// Turns locations into a profile's frames. It may read large tables, so it runs on a worker, while
+// other threads unwind with the same binaries. One thread uses a namer at a time.
+#pragma once
+
+#include "profile/profile.h"
+#include "symbols/binary.h"
+
+struct namer;
+
+/** The process that the locations are from. It may have ended. */
+struct naming_context {
+	int root_fd;  // for debug files and the perf map; borrowed, or -1
+	pid_t ns_pid; // names the perf map
+	uint64_t key; // the same from window to window, and never for another process
+};
+
+static inline bool location_is_kernel(struct location location)
+{
+	return !location.binary && location.address >> 63;
+}
+
+int namer_create(struct binary_store *store, struct namer **ret, struct error *err) MUST_CHECK;
+void namer_destroy(struct namer *namer);
+/** Release what has not been used for a while, such as the perf maps of ended processes. */
+void namer_tidy(struct namer *namer);
+
+/**
+ * Intern the frame for each location. One with no symbol gets a name that is the same in every
+ * process and run, and keeps its module, build id and offset. Returns what profile_add() can.
+ */
+int namer_name(struct namer *namer, const struct naming_context *context,
+	       const struct location *locations, size_t n, struct profile *profile,
+	       uint32_t *ret_frames) MUST_CHECK;
