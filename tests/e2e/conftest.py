@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from native import Builds
 from pyroscope import BINARY, Pyroscope
 from receiver import Receiver
 from running import PROGRAMS, Lab
@@ -83,6 +84,14 @@ def java_classes():
         sources = [PROGRAMS / "Spin.java", PROGRAMS / "Workload.java"]
         subprocess.run(["javac", "--release", "8", "-nowarn", "-d", folder, *sources], check=True)
         yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def builds():
+    """The programs in tests/programs/native, built where any user can read them."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Builds(folder)
 
 
 @pytest.fixture

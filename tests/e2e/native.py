@@ -1,0 +1,181 @@
+"""Native programs with known call chains, and what it takes to profile them and judge the result.
+
+tests/programs/native/chains.h says how the programs behave.
+"""
+
+import math
+import os
+import subprocess
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pprof
+import pytest
+from running import PROGRAMS
+from support import ROOT, total, wait_until
+
+SOURCES = PROGRAMS / "native"
+SAMPLERS = ("bpf", "perf")
+NOBODY = 65534
+
+C_FLAGS = ["-O2", "-D_GNU_SOURCE", "-pthread"]
+# Each is followed by `-o OUTPUT SOURCE`.
+RECIPES = {
+    "c": (["gcc", *C_FLAGS], "chains.c"),
+    "static": (["gcc", *C_FLAGS, "-static"], "chains.c"),
+    "musl": (["musl-gcc", *C_FLAGS], "chains.c"),
+    "cxx": (["g++", *C_FLAGS], "chains.cc"),
+    "rust": (["rustc", "-O"], "chains.rs"),
+    "go": (["go", "build", "-ldflags=-s -w"], "chains.go"),
+    "plugin.so": (["gcc", *C_FLAGS, "-shared", "-fPIC"], "plugin.c"),
+    "can_sample": (["gcc", *C_FLAGS], "can_sample.c"),
+}
+
+SHARES = (0.6, 0.3, 0.1)
+C_CHAINS = (
+    "mix;heavy;heavy_inner;spin",
+    "mix;medium;medium_inner;spin",
+    "mix;light;spin",
+)
+CHAINS = {
+    "c": C_CHAINS,
+    "static": C_CHAINS,
+    "musl": C_CHAINS,
+    "cxx": (
+        "main;shop::mix;shop::Heavy::run;shop::Heavy::inner;shop::spin",
+        "main;shop::mix;shop::medium;shop::weighted<3>;shop::spin",
+        "main;shop::mix;shop::light;shop::spin",
+    ),
+    "rust": (
+        "chains::main;chains::mix;chains::Heavy::run;chains::Heavy::inner;chains::spin",
+        "chains::main;chains::mix;chains::medium::run;chains::medium::inner;chains::spin",
+        "chains::main;chains::mix;chains::light;chains::spin",
+    ),
+    "go": (
+        "main.main.func1;main.mix;main.(*heavy).run;main.(*heavy).inner;main.spin",
+        "main.main.func1;main.mix;main.medium;main.mediumInner;main.spin",
+        "main.main.func1;main.mix;main.light;main.spin",
+    ),
+}
+
+
+class Builds:
+    """builds["rust"] is that program's path. It is built when first asked for."""
+
+    def __init__(self, folder, recipes=RECIPES, env=None):
+        self.folder, self.recipes = Path(folder), recipes
+        go = {"CGO_ENABLED": "0", "GOCACHE": str(ROOT / ".cache" / "go"), "GOTOOLCHAIN": "local"}
+        self.env = {**os.environ, **go, **(env or {})}
+
+    def __getitem__(self, name):
+        path = self.folder / name
+        if not path.exists():
+            command, source = self.recipes[name]
+            subprocess.run([*command, "-o", path, source], cwd=SOURCES, env=self.env, check=True)
+            path.chmod(0o755)
+        return path
+
+    def need_sampler(self, sampler, wrapper=()):
+        """Skip the test if the kernel does not allow this sampler."""
+        command = [*wrapper, self["can_sample"], sampler]
+        probe = subprocess.run(command, capture_output=True, text=True)
+        if probe.returncode:
+            pytest.skip(f"no {sampler} sampler here: {probe.stderr.strip()}")
+
+
+def as_nobody(*capabilities):
+    """The words to put before a command to run it as an ordinary user, with these alone."""
+    names = ",".join(["-all", *(f"+{name}" for name in capabilities)])
+    sets = [f"--{kind}={names}" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
+    return ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *sets]
+
+
+def read_windows(folder, service, kind="cpu", column=-1):
+    """The stacks of each pprof file of a service, oldest first: nanoseconds, or samples (0)."""
+    paths = sorted(Path(folder).glob(f"{service}.{kind}.*"))
+    return [pprof.decode(path.read_bytes()).stacks(column) for path in paths]
+
+
+def read_stacks(folder, service, kind="cpu", column=-1):
+    return sum(map(Counter, read_windows(folder, service, kind, column)), Counter())
+
+
+@dataclass
+class Work:
+    """What a program says of the time between its gate and its end, from the kernel's clocks."""
+
+    cpu_ns: int
+    elapsed_ns: int
+
+    @classmethod
+    def parse(cls, output):
+        pairs = output.partition("done ")[2].splitlines()[0].split()
+        return cls(**{key: int(value) for key, value in (pair.split("=") for pair in pairs)})
+
+
+def wait_for_work(program, timeout=900):
+    wait_until(
+        lambda: "done " in program.output() or program.process.poll() is not None,
+        f"the work of {program.process.args}",
+        timeout,
+    )
+    program.wait_for("elapsed_ns")
+    return Work.parse(program.output())
+
+
+def holding(stacks, chain):
+    """The stacks in which these frames, given as "a;b;c", follow one another."""
+    return {key: value for key, value in stacks.items() if f";{chain};" in f";{';'.join(key)};"}
+
+
+def share(stacks, chain):
+    return total(holding(stacks, chain)) / total(stacks)
+
+
+def is_whole(frames):
+    """Whether a stack begins at the entry point of a program, a thread or a goroutine."""
+    root = frames[0]
+    if root in ("_start", "runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.clone"):
+        return True
+    # clone and start_thread, which have no names in a stripped libc.
+    return frames[2:3] != () and frames[2].startswith(("busy_thread", "in_"))
+
+
+def whole_share(stacks):
+    return sum(value for frames, value in stacks.items() if is_whole(frames)) / total(stacks)
+
+
+def describe(stacks, limit=12):
+    """The largest stacks, for the message of an assertion."""
+    largest = Counter(stacks).most_common(limit)
+    return "\n".join(f"{value} {';'.join(frames)[:600]}" for frames, value in largest)
+
+
+def four_sigma(expected_share, n_samples):
+    return 4 * math.sqrt(expected_share * (1 - expected_share) / n_samples)
+
+
+def check_chains(samples, language):
+    """`samples` maps stacks to counts."""
+    n = total(samples)
+    assert n >= 100, describe(samples)
+    for chain, expected in zip(CHAINS[language], SHARES, strict=True):
+        # The program spends up to 2% on its clocks and in its runtime.
+        tolerance = four_sigma(expected, n) + 0.02 * expected
+        assert share(samples, chain) == pytest.approx(expected, abs=tolerance), describe(samples)
+
+
+def check_whole(samples):
+    cut = {frames: value for frames, value in samples.items() if not is_whole(frames)}
+    assert total(samples) and total(cut) <= 0.01 * total(samples), describe(cut)
+
+
+def cpu_tolerance(work, rate, n_threads=1, n_cpus=None):
+    """5%, or four standard deviations where other work on the same cores makes that more.
+
+    A timer on a CPU finds the program there with the probability of its share of that CPU.
+    """
+    n_cpus = min(n_threads, n_cpus or len(os.sched_getaffinity(0)))
+    cpu_share = min(1, work.cpu_ns / (work.elapsed_ns * n_cpus))
+    return max(0.05, 4 * math.sqrt((1 - cpu_share) / (work.cpu_ns / 1e9 * rate)))
