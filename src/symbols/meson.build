@@ -1,2 +1,7 @@
 sources += files(
+  'binary.c',
+  'elf_file.c',
+  'go_table.c',
+  'mapped_file.c',
+  'store.c',
 )
