@@ -16,3 +16,13 @@ void proc_threads_destroy(struct proc_threads *threads);
  * or -ESRCH if the process has ended.
  */
 int proc_threads_visit(struct proc_threads *threads, thread_visitor *visit, void *context);
+
+/**
+ * Call visit() for each of the oldest PROC_MAX_THREADS threads until it returns non-zero, and
+ * return that. Otherwise 0 or a negative errno; -ESRCH if the process is gone.
+ */
+int proc_for_each_thread(int proc_fd, int (*visit)(pid_t tid, void *context), void *context)
+	MUST_CHECK;
+
+/** The letter for a thread's state, or a negative errno; -ESRCH once it has ended. */
+int proc_thread_state(int proc_fd, pid_t tid);
