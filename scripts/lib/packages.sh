@@ -20,10 +20,11 @@ die() {
 	exit 1
 }
 
-# have KIND NAME: whether a command, pkg-config library, header or Python module is here.
+# have KIND NAME: whether a command, file, pkg-config library, header or Python module is here.
 have() {
 	case $1 in
 	command) command -v "$2" ;;
+	file) [[ -e $2 ]] ;;
 	library) pkg-config --exists "$2" ;;
 	header) printf '#include <%s>\n' "$2" | "${CC:-cc}" -E - ;;
 	bpftool) "$ROOT/src/collectors/sampler/bpf/find-bpftool.sh" ;;
@@ -77,6 +78,12 @@ need_build_packages() {
 
 need_jdk() {
 	need default-jdk-headless:command:javac
+}
+
+need_cross_compiler() {
+	[[ $(uname -m) == aarch64 ]] ||
+		need gcc-aarch64-linux-gnu:command:aarch64-linux-gnu-gcc \
+			libc6-dev-arm64-cross:file:/usr/aarch64-linux-gnu/include/stdio.h
 }
 
 need_test_packages() {
