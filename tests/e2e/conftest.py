@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from native import Builds
+from native import SAMPLERS, Builds
 from pyroscope import BINARY, Pyroscope
 from receiver import Receiver
 from running import PROGRAMS, Lab
@@ -92,6 +92,13 @@ def builds():
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         yield Builds(folder)
+
+
+@pytest.fixture(params=SAMPLERS)
+def sampler(request, builds):
+    """Runs the test with each sampler that the kernel allows."""
+    builds.need_sampler(request.param)
+    return request.param
 
 
 @pytest.fixture

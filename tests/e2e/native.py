@@ -5,7 +5,10 @@ tests/programs/native/chains.h says how the programs behave.
 
 import math
 import os
+import re
+import shutil
 import subprocess
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +62,15 @@ CHAINS = {
     ),
 }
 
+# The threads of the sleepers mode that never wake, and the call in libc that each is in.
+SLEEPERS = {
+    "sleep": "nanosleep",
+    "read": "read",
+    "poll": "poll",
+    "epoll": "epoll_p?wait",
+    "condition": "pthread_cond_wait",
+}
+
 
 class Builds:
     """builds["rust"] is that program's path. It is built when first asked for."""
@@ -89,6 +101,26 @@ def as_nobody(*capabilities):
     names = ",".join(["-all", *(f"+{name}" for name in capabilities)])
     sets = [f"--{kind}={names}" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
     return ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *sets]
+
+
+def install(binary, root, path, sysroot="/"):
+    """Copy a program to `path` under `root`, with its loader and its shared libraries."""
+    destination = root / path.lstrip("/")
+    if destination.exists():
+        return
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(binary, destination)
+    headers = subprocess.check_output(["readelf", "-Wld", binary], text=True, env={"LC_ALL": "C"})
+    machine = "aarch64" if destination.read_bytes()[18] == 183 else "x86_64"
+    folders = [f"{top}/{machine}-linux-gnu" for top in ("lib", "usr/lib")]
+
+    def find(name):
+        return next(file for folder in folders if (file := Path(sysroot, folder, name)).exists())
+
+    for loader in re.findall(r"interpreter: (.*)]", headers):
+        install(find(Path(loader).name), root, loader, sysroot)
+    for name in re.findall(r"Shared library: \[(.*)]", headers):
+        install(find(name), root, f"{folders[0]}/{name}", sysroot)
 
 
 def read_windows(folder, service, kind="cpu", column=-1):
@@ -124,6 +156,51 @@ def wait_for_work(program, timeout=900):
     return Work.parse(program.output())
 
 
+@dataclass
+class Recording:
+    """What an agent wrote of a program's work, under the service name "app"."""
+
+    folder: Path
+    work: Work
+    target: dict  # as `stoker status` had it at the end
+    watched_ns: tuple  # the least and the most time for which the agent can have been watching
+
+    def samples(self, kind="cpu"):
+        return read_stacks(self.folder, "app", kind, column=0)
+
+    def nanoseconds(self, kind="cpu"):
+        return read_stacks(self.folder, "app", kind)
+
+
+def start_gated(lab, *command, **options):
+    program = lab.start(*command, **options)
+    program.wait_for("ready")
+    return program
+
+
+def record(lab, program, sampler, *agent_args, pid=None, windows=0, **options):
+    """Profile a program that waits at its gate until its work and these many windows are done."""
+    pid = pid or program.pid
+    folder = lab.folder / f"profiles-{len(lab.programs)}"
+    launched = time.monotonic_ns()
+    agent = lab.agent(
+        *("--pid", pid, "--sampler", sampler, "--service", "app"),
+        *("--output", folder, "--format", "pprof", *agent_args),
+        **options,
+    )
+    agent.wait_for_target(pid, engine=sampler)
+    watching = time.monotonic_ns()
+    program.send_line()
+    work = wait_for_work(program)
+    agent.wait_windows(windows)
+    status = agent.status()
+    stopping = time.monotonic_ns()
+    agent.stop()
+    assert not any(status["drops"].values()), status["drops"]
+    (target,) = (target for target in status["targets"] if target["pid"] == pid)
+    return Recording(folder, work, target, (stopping - watching, time.monotonic_ns() - launched))
+
+
 def holding(stacks, chain):
     """The stacks in which these frames, given as "a;b;c", follow one another."""
     return {key: value for key, value in stacks.items() if f";{chain};" in f";{';'.join(key)};"}
@@ -150,6 +227,10 @@ def describe(stacks, limit=12):
     """The largest stacks, for the message of an assertion."""
     largest = Counter(stacks).most_common(limit)
     return "\n".join(f"{value} {';'.join(frames)[:600]}" for frames, value in largest)
+
+
+def check_share(samples, chain, least):
+    assert total(samples) >= 50 and share(samples, chain) >= least, describe(samples)
 
 
 def four_sigma(expected_share, n_samples):
@@ -179,3 +260,42 @@ def cpu_tolerance(work, rate, n_threads=1, n_cpus=None):
     n_cpus = min(n_threads, n_cpus or len(os.sched_getaffinity(0)))
     cpu_share = min(1, work.cpu_ns / (work.elapsed_ns * n_cpus))
     return max(0.05, 4 * math.sqrt((1 - cpu_share) / (work.cpu_ns / 1e9 * rate)))
+
+
+def check_cpu_total(recording, rate, n_threads=1, n_cpus=None):
+    ratio = total(recording.nanoseconds()) / recording.work.cpu_ns
+    tolerance = cpu_tolerance(recording.work, rate, n_threads, n_cpus)
+    print(f"cpu: {ratio:.3f} of the kernel's count, where {tolerance:.3f} is allowed")
+    assert ratio == pytest.approx(1, abs=tolerance)
+
+
+def by_thread(stacks):
+    """Split the stacks of --thread-names by their root."""
+    threads = {}
+    for (name, *frames), value in stacks.items():
+        threads.setdefault(name, {})[tuple(frames)] = value
+    return threads
+
+
+def check_wall(recording, main_thread):
+    """For the sleepers mode, with --thread-names."""
+    threads = by_thread(recording.nanoseconds("wall"))
+    assert set(threads) == {main_thread, "naps", *SLEEPERS}
+    least, most = recording.watched_ns
+    for name, stacks in threads.items():
+        assert 0.9 * least <= total(stacks) <= 1.1 * most, name
+
+    for name, call in SLEEPERS.items():
+        assert len(threads[name]) == 1, describe(threads[name])
+        (frames,) = threads[name]
+        assert is_whole(frames) and re.search(f";in_{name};.*{call}", ";".join(frames)), frames
+    working = total(threads[main_thread], "mix")
+    assert working == pytest.approx(recording.work.elapsed_ns, rel=0.1), describe(
+        threads[main_thread]
+    )
+
+    # Its stack is read anew each time that it has run.
+    naps = by_thread(recording.samples("wall"))["naps"]
+    long, short = total(naps, "nap_long"), total(naps, "nap_short")
+    assert long and short, describe(naps)
+    assert long / (long + short) == pytest.approx(0.75, abs=four_sigma(0.75, long + short))

@@ -94,7 +94,7 @@ FRAME static void run_threads(void)
 	{                                       \
 		prctl(PR_SET_NAME, name);       \
 		for (;;)                        \
-			call;                   \
+			(call);                 \
 		return NULL;                    \
 	}
 
