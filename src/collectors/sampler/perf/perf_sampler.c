@@ -92,10 +92,11 @@ static void keep_only_leader(struct family *family, struct member *member, struc
 static void on_name(struct perf_sampler *perf, struct member *member, struct timer_set *set,
 		    const struct record *record)
 {
-	if (record->is_exec) {
+	bool marks_execs = perf->family.timers.attr.comm_exec;
+	if (marks_execs && record->is_exec) {
 		keep_only_leader(&perf->family, member, set);
 		perf->sink->execed(perf->sink, record->pid, record->name);
-	} else if (!perf->family.timers.attr.comm_exec && record->tid == record->pid) {
+	} else if (!marks_execs && record->tid == record->pid) {
 		exec_guess_destroy(member->exec_guess);
 		member->exec_guess = exec_guess_create(record->name);
 	}
