@@ -36,6 +36,7 @@ libraries = [
   dependency('libbpf', version: '>= 0.8'),
   dependency('libevent_core'),
   dependency('libprotobuf-c'),
+  dependency('libunwind-generic'),
   dependency('threads'),
   dependency('zlib'),
   cc.find_library('dl', required: false),

@@ -7,6 +7,15 @@
 
 struct address_space;
 
+/** One mapping, with all that a walk needs of its binary: a walk touches little memory. */
+struct region {
+	uint64_t start, end;
+	uint64_t bias;	       // what to take from an address to get a location's
+	struct binary *binary; // NULL if no file backs it
+	uint32_t serial;
+	int failure;
+};
+
 /** NULL when out of memory. */
 struct address_space *address_space_create(struct binary_store *store);
 /** For a forked child. NULL when out of memory. */
@@ -28,3 +37,7 @@ int address_space_read(struct address_space *space, int proc_fd) MUST_CHECK;
  */
 bool address_space_locate(struct address_space *space, const struct file_origin *origin,
 			  uint64_t address, struct location *ret);
+
+/** NULL if no known mapping has the address. Borrowed until the space next changes. */
+const struct region *address_space_find(struct address_space *space,
+					const struct file_origin *origin, uint64_t address);

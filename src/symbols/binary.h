@@ -31,9 +31,10 @@ struct binary_layout {
 
 /** What a Go binary's own tables say of the frame at an address. */
 struct go_frame {
-	uint32_t size; // how far the stack pointer is below where it was at the function's entry
-	bool is_root;  // a stack begins here: runtime.goexit, or the top of a system stack
-	bool switches; // the function changes stacks, so `size` may not hold
+	uint32_t size;	  // how far the stack pointer is below where it was at the function's entry
+	bool is_root;	  // a stack begins here: runtime.goexit, or the top of a system stack
+	bool switches;	  // the function changes stacks, so `size` may not hold
+	bool is_injected; // a signal handler fakes the calls to it
 };
 
 /** max_bytes bounds the names and tables that are kept; the least recently used go first. */

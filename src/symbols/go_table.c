@@ -268,6 +268,14 @@ static uint8_t flags_by_name(const struct go_table *table, const struct elf_file
 	return 0;
 }
 
+static bool is_injected(const struct go_table *table, const struct elf_file *elf, uint32_t index)
+{
+	char text[32];
+	elf_read_string(elf, table->names, index, text, sizeof(text));
+	return str_eq(text, "runtime.asyncPreempt") || str_eq(text, "runtime.sigpanic") ||
+	       str_eq(text, "runtime.sigpanic0");
+}
+
 bool go_table_frame(const struct go_table *table, const struct elf_file *elf, uint64_t address,
 		    struct go_frame *ret)
 {
@@ -280,6 +288,7 @@ bool go_table_frame(const struct go_table *table, const struct elf_file *elf, ui
 		function.flags = flags_by_name(table, elf, function.name);
 	ret->is_root = function.flags & FLAG_TOP_FRAME;
 	ret->switches = function.flags & FLAG_WRITES_SP;
+	ret->is_injected = is_injected(table, elf, function.name);
 
 	// Nearly every function's steps are within the first, short read.
 	uint8_t steps[MAX_FRAME_SIZE_BYTES];

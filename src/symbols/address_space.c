@@ -1,0 +1,198 @@
+#include "symbols/address_space.h"
+
+#include <string.h>
+
+#include "base/array.h"
+
+/** A mapping of a file. Forked children and the pieces of a split mapping share it. */
+struct source {
+	size_t n_users;
+	struct mapping mapping;
+	char path[];
+};
+
+struct entry {
+	struct region region;
+	struct source *source; // NULL if no file backs it
+};
+
+struct address_space {
+	struct entry *entries; // in order, and disjoint
+	size_t count, capacity;
+	struct binary_store *store;
+};
+
+static void entry_retain(const struct entry *entry)
+{
+	if (entry->source)
+		entry->source->n_users++;
+	if (entry->region.binary)
+		binary_ref(entry->region.binary);
+}
+
+static void entry_release(const struct entry *entry)
+{
+	if (entry->source && !--entry->source->n_users)
+		free(entry->source);
+	if (entry->region.binary)
+		binary_unref(entry->region.binary);
+}
+
+struct address_space *address_space_create(struct binary_store *store)
+{
+	struct address_space *space = calloc(1, sizeof(*space));
+	if (space)
+		space->store = store;
+	return space;
+}
+
+struct address_space *address_space_copy(const struct address_space *space)
+{
+	struct address_space *copy = address_space_create(space->store);
+	if (!copy || ARRAY_RESERVE(copy->entries, copy->capacity, space->count) < 0) {
+		free(copy);
+		return NULL;
+	}
+	for (; copy->count < space->count; copy->count++) {
+		copy->entries[copy->count] = space->entries[copy->count];
+		entry_retain(&copy->entries[copy->count]);
+	}
+	return copy;
+}
+
+void address_space_destroy(struct address_space *space)
+{
+	if (!space)
+		return;
+	for (size_t i = 0; i < space->count; i++)
+		entry_release(&space->entries[i]);
+	free(space->entries);
+	free(space);
+}
+
+static size_t first_ending_after(const struct address_space *space, uint64_t address)
+{
+	size_t low = 0, high = space->count;
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		if (space->entries[middle].region.end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static bool has_file(const struct mapping *mapping)
+{
+	// perf events call anonymous memory "//anon".
+	return (mapping->path[0] == '/' && mapping->inode) || strcmp(mapping->path, "[vdso]") == 0;
+}
+
+static bool is_known(const struct entry *entry, const struct mapping *mapping)
+{
+	if (entry->region.start > mapping->start || entry->region.end < mapping->end)
+		return false;
+	if (!entry->source || !has_file(mapping))
+		return !entry->source && !has_file(mapping);
+	const struct mapping *old = &entry->source->mapping;
+	return old->device == mapping->device && old->inode == mapping->inode &&
+	       old->start - old->offset == mapping->start - mapping->offset;
+}
+
+static struct source *source_create(const struct mapping *mapping)
+{
+	size_t size = strlen(mapping->path) + 1;
+	struct source *source = malloc(sizeof(*source) + size);
+	if (!source)
+		return NULL;
+	source->n_users = 1;
+	source->mapping = *mapping;
+	source->mapping.path = memcpy(source->path, mapping->path, size);
+	return source;
+}
+
+int address_space_map(struct address_space *space, const struct mapping *mapping)
+{
+	if (mapping->start >= mapping->end)
+		return 0;
+	size_t first = first_ending_after(space, mapping->start), last = first;
+	if (first < space->count && is_known(&space->entries[first], mapping))
+		return 0;
+	while (last < space->count && space->entries[last].region.start < mapping->end)
+		last++;
+
+	bool keeps_head = first < last && space->entries[first].region.start < mapping->start;
+	bool keeps_tail = first < last && space->entries[last - 1].region.end > mapping->end;
+	size_t count = space->count - (last - first) + keeps_head + 1 + keeps_tail;
+	if (count > ADDRESS_SPACE_MAX_MAPPINGS)
+		return -EFBIG;
+	struct entry added = { .region = { .start = mapping->start, .end = mapping->end } };
+	if (ARRAY_RESERVE(space->entries, space->capacity, count) < 0 ||
+	    (has_file(mapping) && !(added.source = source_create(mapping))))
+		return -ENOMEM;
+
+	struct entry pieces[3];
+	size_t n = 0;
+	if (keeps_head) {
+		pieces[n] = space->entries[first];
+		pieces[n].region.end = mapping->start;
+		entry_retain(&pieces[n++]);
+	}
+	pieces[n++] = added;
+	if (keeps_tail) {
+		pieces[n] = space->entries[last - 1];
+		pieces[n].region.start = mapping->end;
+		entry_retain(&pieces[n++]);
+	}
+	for (size_t i = first; i < last; i++)
+		entry_release(&space->entries[i]);
+	memmove(space->entries + first + n, space->entries + last,
+		(space->count - last) * sizeof(*pieces));
+	memcpy(space->entries + first, pieces, n * sizeof(*pieces));
+	space->count = count;
+	return 0;
+}
+
+static int map_if_executable(const struct mapping *mapping, void *space)
+{
+	return mapping->executable ? address_space_map(space, mapping) : 0;
+}
+
+int address_space_read(struct address_space *space, int proc_fd)
+{
+	return maps_for_each(proc_fd, map_if_executable, space);
+}
+
+static void open_binary(struct binary_store *store, const struct file_origin *origin,
+			struct entry *entry)
+{
+	struct region *region = &entry->region;
+	region->binary = binary_store_get(store, origin, &entry->source->mapping);
+	region->failure = region->binary ? binary_failure(region->binary) : ENOMEM;
+	if (!region->binary)
+		return;
+	region->bias = binary_load_bias(region->binary, &entry->source->mapping);
+	region->serial = binary_serial(region->binary);
+}
+
+const struct region *address_space_find(struct address_space *space,
+					const struct file_origin *origin, uint64_t address)
+{
+	size_t i = first_ending_after(space, address);
+	if (i == space->count || space->entries[i].region.start > address)
+		return NULL;
+	struct entry *entry = &space->entries[i];
+	if (unlikely(!entry->region.binary && entry->source))
+		open_binary(space->store, origin, entry);
+	return &entry->region;
+}
+
+bool address_space_locate(struct address_space *space, const struct file_origin *origin,
+			  uint64_t address, struct location *ret)
+{
+	const struct region *region = address_space_find(space, origin, address);
+	*ret = region ? (struct location){ region->binary, address - region->bias }
+		      : (struct location){ NULL, address };
+	return region;
+}
