@@ -35,12 +35,15 @@ libraries = [
   dependency('libcurl', version: '>= 7.80').partial_dependency(compile_args: true),
   dependency('libbpf', version: '>= 0.8'),
   dependency('libevent_core'),
+  dependency('liblzma'),
   dependency('libprotobuf-c'),
   dependency('libunwind-generic'),
   dependency('threads'),
   dependency('zlib'),
   cc.find_library('dl', required: false),
+  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
   cc.find_library('m'),
+  cc.find_library('rt', required: false),
 ]
 
 subdir('src')

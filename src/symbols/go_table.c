@@ -157,6 +157,14 @@ static uint64_t find_text(struct search *search, const struct elf_sections *sect
 	return module ? read_pointer(search->elf, module + MODULE_TEXT_FIELD) : text;
 }
 
+static bool read_entry(const struct go_table *table, const struct elf_file *elf, size_t function,
+		       uint64_t *ret)
+{
+	size_t size = field_size(table);
+	*ret = 0;
+	return elf_read(elf, table->functions.start + function * 2 * size, ret, size) == size;
+}
+
 bool go_table_find(const struct elf_file *elf, const struct elf_sections *sections,
 		   struct go_table *ret)
 {
@@ -173,6 +181,12 @@ bool go_table_find(const struct elf_file *elf, const struct elf_sections *sectio
 		return false;
 	if (table.magic != MAGIC_1_16 && !(table.text = find_text(&search, sections)))
 		return false;
+	// One more entry follows the last function's, and marks its end.
+	uint64_t first, end;
+	if (!read_entry(&table, elf, 0, &first) ||
+	    !read_entry(&table, elf, table.n_functions, &end) || end < first)
+		return false;
+	table.code = (struct elf_extent){ table.text + first, end - first };
 	*ret = table;
 	return true;
 }
@@ -196,19 +210,19 @@ static bool read_record(const struct go_table *table, const struct elf_file *elf
 bool go_table_function(const struct go_table *table, const struct elf_file *elf, uint64_t address,
 		       struct go_function *ret)
 {
-	if (!table->magic || address < table->text)
+	if (!elf_extent_has(table->code, address))
 		return false;
 	uint64_t wanted = address - table->text;
 	uint8_t fields[2048];
 	size_t pair = 2 * field_size(table);
 
-	// One more entry follows the last function's, and marks its end.
 	size_t low = 0, high = table->n_functions;
 	while ((high - low + 1) * pair > sizeof(fields)) {
 		size_t middle = (low + high) / 2;
-		if (elf_read(elf, table->functions.start + middle * pair, fields, pair) != pair)
+		uint64_t entry;
+		if (!read_entry(table, elf, middle, &entry))
 			return false;
-		*(field_at(table, fields, 0) <= wanted ? &low : &high) = middle;
+		*(entry <= wanted ? &low : &high) = middle;
 	}
 	size_t len = (high - low + 1) * pair;
 	if (elf_read(elf, table->functions.start + low * pair, fields, len) != len)

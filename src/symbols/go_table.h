@@ -9,7 +9,8 @@ struct go_table {
 	uint32_t magic; // says which format; 0 if there is no table
 	uint32_t n_functions;
 	uint32_t pc_quantum;
-	uint64_t text;				       // what the functions' entries count from
+	uint64_t text;		// what the functions' entries count from
+	struct elf_extent code; // from the first function to the end of the last
 	struct elf_extent names, pc_values, functions; // in the file
 };
 

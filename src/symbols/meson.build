@@ -1,10 +1,19 @@
 sources += files(
   'address_space.c',
   'binary.c',
+  'binary_names.c',
+  'debug_file.c',
+  'demangle.c',
   'elf_file.c',
   'go_table.c',
+  'kallsyms.c',
   'mapped_file.c',
+  'mini_debug.c',
+  'namer.c',
+  'perf_map.c',
+  'plt.c',
   'store.c',
+  'symbol_tables.c',
   'unwinder.c',
 )
 subdir('unwind')

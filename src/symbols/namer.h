@@ -23,6 +23,8 @@ int namer_create(struct binary_store *store, struct namer **ret, struct error *e
 void namer_destroy(struct namer *namer);
 /** Release what has not been used for a while, such as the perf maps of ended processes. */
 void namer_tidy(struct namer *namer);
+/** What it keeps, as counted against the store's max_bytes. */
+size_t namer_bytes(const struct namer *namer);
 
 /**
  * Intern the frame for each location. One with no symbol gets a name that is the same in every
