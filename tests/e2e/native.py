@@ -33,6 +33,8 @@ RECIPES = {
     "go": (["go", "build", "-ldflags=-s -w"], "chains.go"),
     "plugin.so": (["gcc", *C_FLAGS, "-shared", "-fPIC"], "plugin.c"),
     "can_sample": (["gcc", *C_FLAGS], "can_sample.c"),
+    "deny": (["gcc", *C_FLAGS], "deny.c"),
+    "old_perf.so": (["gcc", *C_FLAGS, "-shared", "-fPIC"], "old_perf.c"),
 }
 
 SHARES = (0.6, 0.3, 0.1)
