@@ -57,7 +57,7 @@ static int probe(struct perf_event_attr *attr, struct error *err)
 		if (fd >= 0)
 			return 0;
 		if (fd == -EACCES && !attr->exclude_kernel)
-			attr->exclude_kernel = true;
+			attr->exclude_kernel = attr->exclude_callchain_kernel = true;
 		else if ((fd != -EINVAL && fd != -E2BIG) || !ask_for_less(attr))
 			return perf_event_explain(err, fd);
 	}
