@@ -13,11 +13,11 @@ def run(*args, **env):
     command = [ROOT / "scripts" / "run", *args]
     result = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
     assert result.returncode == 0, result.stderr
-    return result.stdout
+    return result.stdout, result.stderr
 
 
 def test_demo_writes_all_four_profiles_and_uploads_when_asked(receiver):
-    output = run(DEMO_SECONDS="4", PYROSCOPE_SERVER_ADDRESS=receiver.url)
+    output, messages = run(DEMO_SECONDS="4", PYROSCOPE_SERVER_ADDRESS=receiver.url)
     folder = Path(re.search(r"are in (.*):", output)[1])
     expected = {
         "cpu": "Shop.rankProducts",
@@ -28,8 +28,12 @@ def test_demo_writes_all_four_profiles_and_uploads_when_asked(receiver):
     for kind, frame in expected.items():
         (file,) = folder.glob(f"Shop*{kind}*")
         assert total(parse_collapsed(file.read_text()), frame) > 0
+    if "which blocks both samplers" not in messages:
+        (file,) = folder.glob("thumbnails*cpu*")
+        stacks = parse_collapsed(file.read_text())
+        assert any("median_brightness" in s and "compare_pixels" in s for s in stacks)
     assert total(receiver.stacks(ingest.CPU, service_name="Shop"), "Shop.rankProducts") > 0
 
 
 def test_arguments_go_to_stoker():
-    assert run("--version").startswith("stoker ")
+    assert run("--version")[0].startswith("stoker ")

@@ -1,0 +1,259 @@
+#!/usr/bin/env python3
+"""Measure what sampling native code costs, beside an empty BPF program and perf.
+
+Needs root, cc and perf; run it under scripts/lib/isolate.sh. Prints Markdown, and fails if a
+target is missed.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import gzip
+import json
+import os
+import platform
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+RATE = 99
+WINDOW_SECONDS = 10
+PING_PONG_ROUNDS = 9
+
+MAX_STALLS_PER_SAMPLE = 2
+MAX_SHARE_OF_PERF = 1 / 4
+MAX_MEMORY_MB = 30
+MAX_PING_PONG_LOSS = 0.10
+
+uploads: list[bytes] = []
+
+
+class Sink(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self) -> None:
+        uploads.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+@dataclass
+class Bench:
+    stoker: Path
+    victim: Path
+    scratch: Path
+    url: str
+    seconds: int
+
+    @contextlib.contextmanager
+    def agent(self, pid: int, *args: str) -> Iterator[subprocess.Popen[bytes]]:
+        """An agent with default settings, once it is sampling."""
+        state = f"--state-dir={self.scratch / 'state'}"
+        command = [str(self.stoker), "run", f"--pid={pid}", "--sampler=bpf", state, *args]
+        quiet = ["--config=/dev/null", "--log-level=warn", f"--server={self.url}"]
+        with started(*command, *quiet) as agent:
+            while agent.poll() is None:
+                ask = [str(self.stoker), "status", "--json", state]
+                answer = subprocess.run(ask, capture_output=True).stdout
+                targets = json.loads(answer)["targets"] if answer else []
+                if targets and all(target["state"] != "starting" for target in targets):
+                    break
+                time.sleep(0.2)
+            yield agent
+
+
+@contextlib.contextmanager
+def started(*command: str) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def bpf_statistics() -> Iterator[None]:
+    """The kernel times BPF programs for as long as this descriptor is open."""
+    number = {"x86_64": 321, "aarch64": 280}[platform.machine()]
+    enable_stats, run_time = 32, ctypes.c_uint32(0)
+    fd = ctypes.CDLL(None).syscall(number, enable_stats, ctypes.byref(run_time), 4)
+    if fd < 0:
+        sys.exit("cannot enable BPF statistics: run as root")
+    try:
+        yield
+    finally:
+        os.close(fd)
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all threads, ended ones too."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def sum_fdinfo(pid: int, kind: str, key: str) -> int:
+    values = {}
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            fields = dict(re.findall(r"^(\w+):\s+(\S+)", path.read_text(), re.MULTILINE))
+            if f"{kind}_id" in fields and key in fields:
+                values[fields[f"{kind}_id"]] = int(fields[key])
+    return sum(values.values())
+
+
+def status_mb(pid: int, key: str) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{key}:")[1].split()[0]) * 1024 / 1e6
+
+
+def reap(process: subprocess.Popen[bytes]) -> float:
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{process.args!r} failed with status {process.returncode}")
+    return usage.ru_utime + usage.ru_stime
+
+
+def stall_us(bench: Bench, mode: str) -> float:
+    seconds = 8
+    with started(str(bench.victim), mode, str(seconds)) as victim, contextlib.ExitStack() as stack:
+        if mode == "stall":
+            stack.enter_context(bench.agent(victim.pid))
+        median, count = map(int, victim.communicate()[0].split())
+    if count < seconds * RATE / 2:
+        sys.exit(f"only {count} of the timer's interruptions were found: the machine is too busy")
+    return median / 1000
+
+
+@dataclass
+class Cost:
+    bpf_us: float  # a sample, after the first window
+    agent_us: float
+    total_seconds: float  # from start to exit, with BPF
+    rss_mb: float
+    peak_mb: float
+    maps_mb: float
+
+
+def agent_cost(bench: Bench, victim: int) -> Cost:
+    start = time.monotonic()
+    with bpf_statistics(), bench.agent(victim) as agent:
+
+        def read_at(seconds: float) -> list[float]:
+            time.sleep(start + seconds - time.monotonic())
+            bpf = sum_fdinfo(agent.pid, "prog", "run_time_ns") / 1e9
+            return [bpf, cpu_seconds(agent.pid), cpu_seconds(victim) * RATE]
+
+        # Whole windows, so that naming, encoding and uploading are in.
+        first = read_at(WINDOW_SECONDS + 1)
+        last = read_at(bench.seconds - WINDOW_SECONDS + 1)
+        bpf, own, samples = (after - before for before, after in zip(first, last, strict=True))
+        all_bpf = read_at(bench.seconds)[0]
+        memory = [status_mb(agent.pid, key) for key in ("VmRSS", "VmHWM")]
+        maps = sum_fdinfo(agent.pid, "map", "memlock") / 1e6
+        agent.send_signal(signal.SIGTERM)
+        total = reap(agent) + all_bpf
+    text = b"".join(map(gzip.decompress, uploads))
+    if b"encode_5b" not in text or b"_start" not in text:
+        sys.exit("the agent's uploads lack the victim's stacks")
+    return Cost(bpf / samples * 1e6, own / samples * 1e6, total, memory[0], memory[1], maps)
+
+
+def perf_seconds(bench: Bench, victim: int) -> float:
+    data = str(bench.scratch / "perf.data")
+    record = ["perf", "record", "-q", "-e", "cpu-clock", f"-F{RATE}", "--call-graph=dwarf"]
+    commands = [
+        [*record, "-o", data, "-p", str(victim), "--", "sleep", str(bench.seconds)],
+        ["perf", "script", "-i", data],
+    ]
+    env = {**os.environ, "HOME": str(bench.scratch), "DEBUGINFOD_URLS": ""}
+    with (bench.scratch / "perf.txt").open("wb") as out:
+        return sum(reap(subprocess.Popen(command, stdout=out, env=env)) for command in commands)
+
+
+def ping_pong_loss(bench: Bench) -> float:
+    with started(str(bench.victim), "pingpong") as victim:
+
+        def trips() -> float:
+            assert victim.stdin and victim.stdout
+            victim.stdin.write(b"\n")
+            victim.stdin.flush()
+            return float(victim.stdout.readline())
+
+        ratios = []
+        for _ in range(PING_PONG_ROUNDS):
+            before = trips()
+            with bench.agent(victim.pid, "--events=cpu,wall"):
+                during = trips()
+            ratios.append(during / statistics.mean([before, trips()]))
+    return 1 - statistics.median(ratios)
+
+
+def measure(bench: Bench) -> bool:
+    empty = [stall_us(bench, "empty")]
+    with started(str(bench.victim), "spin") as victim:
+        cost = agent_cost(bench, victim.pid)
+    empty.append(stall_us(bench, "empty"))
+    stall = stall_us(bench, "stall")
+    with started(str(bench.victim), "spin") as victim:
+        perf = perf_seconds(bench, victim.pid)
+    loss = ping_pong_loss(bench)
+
+    print("| Measure | |\n|---|---|")
+    print(f"| Stall from an empty BPF program | {empty[0]:.1f} µs, then {empty[1]:.1f} µs |")
+    print(f"| Stall from stoker | {stall:.1f} µs |")
+    print(f"| BPF time a sample | {cost.bpf_us:.1f} µs |")
+    print(f"| The agent's CPU a sample | {cost.agent_us:.1f} µs |")
+    print(f"| stoker over {bench.seconds} s, with start-up and BPF | {cost.total_seconds:.3f} s |")
+    print(f"| `perf record --call-graph dwarf` and `perf script` | {perf:.3f} s |")
+    print(
+        f"| RSS, its peak, and BPF maps | {cost.rss_mb:.1f}, {cost.peak_mb:.1f}, {cost.maps_mb:.1f} MB |"
+    )
+
+    per_sample = (cost.bpf_us + cost.agent_us) / statistics.mean(empty)
+    targets = [
+        ("BPF and agent a sample, in empty stalls", per_sample, MAX_STALLS_PER_SAMPLE),
+        ("Share of perf's CPU", cost.total_seconds / perf, MAX_SHARE_OF_PERF),
+        ("RSS and BPF maps, MB", cost.rss_mb + cost.maps_mb, MAX_MEMORY_MB),
+        ("Share of pipe round trips lost, with wall on", loss, MAX_PING_PONG_LOSS),
+    ]
+    print("\n| Target | Measured | At most | |\n|---|---|---|---|")
+    for name, value, limit in targets:
+        print(f"| {name} | {value:.3g} | {limit:.3g} | {'met' if value <= limit else 'MISSED'} |")
+    return all(value <= limit for _, value, limit in targets)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stoker", type=Path, default=ROOT / "build" / "stoker")
+    parser.add_argument("--seconds", type=int, default=60, choices=range(30, 601, 10), metavar="N")
+    args = parser.parse_args()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
+    threading.Thread(target=server.serve_forever, args=[None], daemon=True).start()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        victim = scratch / "victim"
+        source = ROOT / "bench" / "native" / "victim.c"
+        # Without -fno-ipa-icf, gcc would merge the levels that differ only in name.
+        flags = ["-O2", "-D_GNU_SOURCE", "-fno-ipa-icf"]
+        subprocess.run(["cc", *flags, "-o", victim, source], check=True)
+        url = f"http://127.0.0.1:{server.server_port}"
+        return 0 if measure(Bench(args.stoker.resolve(), victim, scratch, url, args.seconds)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
