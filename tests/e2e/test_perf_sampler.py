@@ -123,7 +123,7 @@ def test_child_found_later_is_counted_once_and_outlives_its_parent(lab, builds):
     check_chains(read_stacks(scene.folder, "child", column=0), "c")
 
 
-def test_parent_that_is_let_go_loses_its_timers_and_its_child_does_not(lab, builds):
+def test_child_is_still_sampled_when_its_parent_is_let_go(lab, builds):
     scene = Scene(lab, builds["c"], 3, "threads", 2)
     scene.configure(parent=scene.shell.pid)
     scene.start_child()
@@ -133,6 +133,26 @@ def test_parent_that_is_let_go_loses_its_timers_and_its_child_does_not(lab, buil
     scene.configure(child=scene.child)
     scene.agent.wait_for_pids(scene.child)
     scene.check_total()
+
+
+def test_excluded_child_sheds_the_timers_that_it_inherited(lab, builds):
+    scene = Scene(lab, builds["c"], 0)
+    options = "--sampler=perf", "--rate", RATE, "--output=out", "--exclude", f"^{builds['c']}"
+    agent = lab.agent("--pid", scene.shell.pid, *options)
+    agent.wait_for_target(scene.shell.pid, engine="perf")
+    scene.start_child()
+    scene.shell.send_line()
+    tasks = Path(f"/proc/{agent.pid}/task").iterdir()
+    (reader,) = (task for task in tasks if (task / "comm").read_text() == "stoker-sampler\n")
+
+    def wakeups_while_it_works():
+        before = int((reader / "schedstat").read_text().split()[2])
+        scene.wait_for_cpu(scene.child_cpu_ns() / 1e9 + 0.5)
+        return int((reader / "schedstat").read_text().split()[2]) - before
+
+    assert wakeups_while_it_works() > 5
+    wait_until(lambda: wakeups_while_it_works() == 0, "the samples to stop")
+    assert n_timers(agent) == 1
 
 
 def test_rate_changes_keep_the_total(lab, builds):
