@@ -13,7 +13,7 @@ foreach name, test_sources : unit_tests
   program = executable('test_' + name, test_sources,
     include_directories: 'unit',
     c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
-    dependencies: [internal, cmocka],
+    dependencies: [internal, cmocka, dependency('libunwind-ptrace')],
   )
   # scripts/test counts the cases. Meson's own TAP reader takes cmocka's skips for failures.
   test(name, program, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 300)

@@ -191,8 +191,11 @@ static enum step step_from_endless(struct walker *walker)
 		if (!site.rule.is_return_site)
 			continue;
 		struct rule rule = bare_rule();
-		if (site.rule.kind == RULE_ROOT && try_rule(walker, &rule, slot + WORD))
-			return STEP_DONE;
+		if (site.rule.kind == RULE_ROOT)
+			return try_rule(walker, &rule, slot + WORD) ? STEP_DONE : STEP_FAILED;
+		// A frame pointer that leads past this one may be a caller's.
+		if (slot != walker->frame.registers[REGISTER_FP] + WORD)
+			return STEP_FAILED;
 		break;
 	}
 	return follow_frame_pointer(walker);
@@ -267,6 +270,8 @@ static enum step step_unusual(struct walker *walker)
 		step = rulebook_step(walker->book, walker->site.region, &walker->stack,
 				     &walker->frame);
 		return step == STEP_DONE ? arrive(walker) : step;
+	case RULE_OPAQUE:
+		return STEP_FAILED;
 	case RULE_SIGNAL:
 		return step_from_signal(walker);
 	case RULE_GO_SWITCH:

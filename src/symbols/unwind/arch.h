@@ -37,6 +37,7 @@ enum flow {
 	FLOW_COMPUTED, // a switch, or a tail call through a pointer
 	FLOW_RETURN,   // also a PLT stub's jump, which leaves the stack as a return finds it
 	FLOW_STOP,
+	FLOW_UNKNOWN,
 };
 
 enum stack_effect {
@@ -44,6 +45,7 @@ enum stack_effect {
 	STACK_SP_FROM_FP, // sp = fp + amount
 	STACK_FP_FROM_SP, // fp = sp + amount
 	STACK_UNKNOWN,	  // sp changes by an amount known only at run time
+	STACK_UNALIGN,	  // the same, where it leaves a frame whose record is only a copy
 };
 
 /** What an instruction does to the flow and the stack: `effect`, the transfers, then `add_after`.
@@ -62,7 +64,7 @@ struct instruction {
 
 #define MAX_INSTRUCTION 16
 
-/** `code` has twice MAX_INSTRUCTION bytes. What is not understood is FLOW_STOP. */
+/** `code` has twice MAX_INSTRUCTION bytes. */
 struct instruction arch_decode(const uint8_t *code);
 
 /** Whether a call ends at the pc. *ret_distance leads from there to a direct target, or is 0. */

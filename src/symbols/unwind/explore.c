@@ -18,7 +18,7 @@ struct place {
 struct path {
 	uint64_t pc;
 	struct place sp, fp;
-	struct place sp_at_call;     // at the last call on the way
+	struct place sp_at_call;     // at the first call on the way
 	struct place loaded[N_KEPT]; // where each register came back from
 	struct place stored[N_KEPT]; // where it was first saved on the way
 	bool link_is_spoilt;
@@ -68,7 +68,7 @@ static void transfer(struct path *path, unsigned number, struct place slot, bool
 
 static void run(struct path *path, const struct instruction *instruction)
 {
-	if (instruction->effect == STACK_UNKNOWN)
+	if (instruction->effect == STACK_UNKNOWN || instruction->effect == STACK_UNALIGN)
 		path->sp.base = FROM_NOTHING;
 	else if (instruction->effect == STACK_SP_FROM_FP)
 		path->sp = path->fp;
@@ -83,7 +83,8 @@ static void run(struct path *path, const struct instruction *instruction)
 	}
 	path->sp.offset += instruction->add_after;
 	if (instruction->flow == FLOW_CALL) {
-		path->sp_at_call = path->sp;
+		if (path->sp_at_call.base != path->sp.base)
+			path->sp_at_call = path->sp;
 		path->link_is_spoilt = true;
 	}
 }
@@ -168,7 +169,10 @@ struct rule explore_to_return(struct image image, uint64_t pc, bool after_call)
 		struct path path = explorer.pending[--explorer.n_pending];
 		struct instruction last;
 		while (advance(&explorer, &path, &last))
-			;
+			if (last.effect == STACK_UNALIGN)
+				return (struct rule){ .kind = RULE_OPAQUE };
+		explorer.gave_up |=
+			last.flow == FLOW_UNKNOWN || (last.flow == FLOW_RETURN && !path.sp.base);
 		if (last.flow == FLOW_RETURN && conclude(&path, &rule))
 			return rule;
 		// Failing a return, a computed jump may be a tail call.

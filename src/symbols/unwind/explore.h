@@ -6,7 +6,7 @@
 
 /**
  * Follow the code from pc to a return, and see what it pops. RULE_GUESSED, RULE_ENDLESS if no path
- * returns, or RULE_NONE. `after_call` says that pc is a return address.
+ * returns, RULE_OPAQUE or RULE_NONE. `after_call` says that pc is a return address.
  */
 struct rule explore_to_return(struct image image, uint64_t pc, bool after_call);
 

@@ -8,6 +8,7 @@ enum rule_kind {
 	RULE_SIMPLE,  // from CFI or Go's tables
 	RULE_GUESSED, // the same shape, from reading the code; the result must be checked
 	RULE_COMPLEX, // CFI that libunwind must run on the real stack
+	RULE_OPAQUE,  // even a frame pointer would mislead
 	RULE_SIGNAL,
 	RULE_ROOT,
 	RULE_CONTEXT_START, // a root that no call returns to

@@ -136,7 +136,7 @@ static enum flow flow_of(const struct parts *parts)
 		bool through_got = parts->mod == 0 && parts->rm == RBP && !parts->indexed;
 		return through_got ? FLOW_RETURN : FLOW_COMPUTED;
 	}
-	return opcode == 0xc3 ? FLOW_RETURN : opcode == 0xc2 ? FLOW_STOP : FLOW_NEXT;
+	return opcode == 0xc3 ? FLOW_RETURN : opcode == 0xc2 ? FLOW_UNKNOWN : FLOW_NEXT;
 }
 
 static void note_transfer(struct instruction *ret, unsigned number, bool stores)
@@ -174,6 +174,9 @@ static void note_wide_operation(const struct parts *parts, struct instruction *r
 		note_move(ret, direct, parts->reg, 0);
 	else if (opcode == 0x8b)
 		note_move(ret, parts->reg, direct, 0);
+	else if (opcode == 0x8d && parts->reg == RSP && parts->rm >= 8 &&
+		 parts->displacement == -WORD)
+		ret->effect = STACK_UNALIGN; // GCC's lea -8(%r10), %rsp
 	else if (opcode == 0x8d)
 		note_move(ret, parts->reg, parts->indexed ? OTHER : parts->rm, parts->displacement);
 	else if ((opcode == 0x81 || opcode == 0x83) && direct == RSP && operation != CMP)
