@@ -72,7 +72,7 @@ bool arch_follows_call(const struct code_window *code, int64_t *ret_distance);
 bool arch_is_sigreturn(const struct code_window *code, bool interrupted);
 /** Whether this is the return address that makecontext() gives to a context's function. */
 bool arch_is_context_start(const struct code_window *code);
-/** Whether this return address is in the child's half of a clone() wrapper. */
+/** Whether this return address is in the child's half of a clone() wrapper, or in musl's _start. */
 bool arch_is_thread_start(const struct code_window *code);
 /** Whether the code is `exit(main())` in a function that an entry point jumps to, unseen. */
 bool arch_is_main_caller(const struct code_window *code);

@@ -254,6 +254,11 @@ bool arch_is_context_start(const struct code_window *code)
 
 bool arch_is_thread_start(const struct code_window *code)
 {
+	// musl's _start: xor %rbp, %rbp ... and $-16, %rsp; call. What follows that call is the
+	// callee, which ends in a jump that would pass for a return.
+	if (HAS_CODE(code, -9, "\x48\x83\xe4\xf0\xe8") &&
+	    memmem(code->bytes, CODE_REACH, "\x48\x31\xed", 3))
+		return true;
 	// syscall, and soon after it xor %ebp, %ebp
 	const uint8_t *pc = code->bytes + CODE_REACH;
 	const uint8_t *call = memmem(code->bytes, CODE_REACH, "\x0f\x05", 2);
