@@ -13,6 +13,7 @@ ip link set lo up
 sh /command
 status=$?
 echo
-tar -cz -C /out . | base64 | sed 's/^/RIG-OUT=/'
+# The busybox of bullseye has no base64.
+tar -cz -C /out . | uuencode -m out | sed '1d; $d; s/^/RIG-OUT=/'
 echo "RIG-EXIT=$status"
 poweroff -f
