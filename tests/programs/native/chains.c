@@ -138,7 +138,7 @@ FRAME static uint64_t descend(long depth)
 {
 	char padding[112]; // makes a frame of 128 bytes
 	KEEP(padding);
-	uint64_t result = depth > 1 ? descend(depth - 1) : spin(10 * jitter());
+	uint64_t result = depth > 1 ? descend(depth - 1) : spin(100 * jitter());
 	KEEP(padding);
 	return result;
 }
