@@ -55,7 +55,7 @@ struct binary_names *binary_names_create(const struct binary *binary)
 	};
 	CLEANUP(elf_sections_deinit) struct elf_sections sections;
 	elf_sections_read(&binary->elf, &sections);
-	plt_find(&sections, &names->plt);
+	plt_find(&binary->elf, &sections, &names->plt);
 	return names;
 }
 

@@ -3,10 +3,21 @@
 #include <string.h>
 
 #define STUB_BYTES 16
+#define ARM64_HEADER_BYTES 32 // code that calls the loader, before the stubs
 // Linkers put the relocations that name a symbol last.
 #define MAX_RELOCATION_BYTES (64 * KIB * sizeof(Elf64_Rela))
 
-void plt_find(const struct elf_sections *sections, struct plt *ret)
+static uint8_t stub_size(const struct elf_file *elf, const Elf64_Shdr *section)
+{
+	if (elf->header.e_machine != EM_AARCH64)
+		return section->sh_entsize == 8 ? 8 : STUB_BYTES;
+	// A plain stub's fourth instruction is "br x17". Branch protection makes it longer.
+	uint32_t fourth = 0;
+	elf_read_address(elf, section->sh_addr + ARM64_HEADER_BYTES + 12, &fourth, sizeof(fourth));
+	return fourth == 0xd61f0220 ? STUB_BYTES : 24;
+}
+
+void plt_find(const struct elf_file *elf, const struct elf_sections *sections, struct plt *ret)
 {
 	static const char *const names[PLT_N_SECTIONS] = { ".plt", ".plt.sec", ".plt.got" };
 	*ret = (struct plt){ 0 };
@@ -15,9 +26,7 @@ void plt_find(const struct elf_sections *sections, struct plt *ret)
 		if (!section)
 			continue;
 		ret->code[i] = (struct elf_extent){ section->sh_addr, section->sh_size };
-		// Hardened arm64 stubs take 24 bytes.
-		bool is_unusual = section->sh_entsize == 8 || section->sh_entsize == 24;
-		ret->stub_size[i] = is_unusual ? section->sh_entsize : STUB_BYTES;
+		ret->stub_size[i] = stub_size(elf, section);
 	}
 }
 
@@ -77,10 +86,9 @@ bool plt_stub(const struct plt *plt, const struct elf_file *elf, uint64_t addres
 	if (i == PLT_N_SECTIONS)
 		return false;
 
-	// On arm64, 32 bytes that call the loader come before the stubs.
 	bool is_arm64 = elf->header.e_machine == EM_AARCH64;
 	uint64_t into = address - plt->code[i].start;
-	uint64_t skipped = is_arm64 && into >= 32 ? 32 : 0;
+	uint64_t skipped = is_arm64 && into >= ARM64_HEADER_BYTES ? ARM64_HEADER_BYTES : 0;
 	uint64_t start = address - (into - skipped) % plt->stub_size[i];
 	*ret_code = (struct elf_extent){ start, plt->stub_size[i] };
 

@@ -10,7 +10,7 @@ struct plt {
 	uint8_t stub_size[PLT_N_SECTIONS];
 };
 
-void plt_find(const struct elf_sections *sections, struct plt *ret);
+void plt_find(const struct elf_file *elf, const struct elf_sections *sections, struct plt *ret);
 
 /** False if the address is in no stub. The name is the called symbol's, or "" if it has none. */
 bool plt_stub(const struct plt *plt, const struct elf_file *elf, uint64_t address,
