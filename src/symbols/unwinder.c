@@ -9,6 +9,7 @@
 // varies in size.
 #define ENDLESS_FRAME_BYTES 512
 #define SEARCH_BYTES (64 * KIB)
+#define RED_ZONE_SEARCH_BYTES (2 * KIB)
 // A Go function that aligns the stack for C, without changing stacks, moves sp no further.
 #define GO_ALIGNMENT_BYTES 64
 
@@ -255,11 +256,41 @@ static enum step step_from_signal(struct walker *walker)
 	return arrive(walker);
 }
 
+/**
+ * OpenSSL's SHA-2 keeps its caller's sp in the red zone, which is not copied. The original is the
+ * first word on the stack that points just above itself, at a return address.
+ */
+static enum step step_without_red_zone(struct walker *walker)
+{
+	struct stack_memory stack = walker->stack;
+	for (uint64_t slot = stack.start; slot - stack.start < RED_ZONE_SEARCH_BYTES &&
+					  stack_read(&stack, slot, &stack.word_below);
+	     slot += WORD) {
+		struct frame caller = walker->frame;
+		if (stack.word_below - slot > 2 * RED_ZONE_SEARCH_BYTES ||
+		    rulebook_step(walker->book, walker->site.region, &stack, &caller) != STEP_DONE)
+			continue;
+		if (!look_up(walker, caller.registers[REGISTER_PC], false).rule.is_return_site)
+			break;
+		walker->frame = caller;
+		return arrive(walker);
+	}
+	return STEP_FAILED;
+}
+
+static enum step step_with_libunwind(struct walker *walker)
+{
+	struct frame *frame = &walker->frame;
+	enum step step = rulebook_step(walker->book, walker->site.region, &walker->stack, frame);
+	if (step == STEP_FAILED && frame->registers[REGISTER_SP] == walker->stack.start)
+		return step_without_red_zone(walker);
+	return step == STEP_DONE ? arrive(walker) : step;
+}
+
 static enum step step_unusual(struct walker *walker)
 {
 	const struct rule rule = walker->site.rule;
 	uint64_t cfa;
-	enum step step;
 	switch (rule.kind) {
 	case RULE_SIMPLE:
 		return rule.cfa_register == REGISTER_FP ? step_without_fp(walker) : STEP_FAILED;
@@ -267,9 +298,7 @@ static enum step step_unusual(struct walker *walker)
 	case RULE_CONTEXT_START:
 		return STEP_ROOT;
 	case RULE_COMPLEX:
-		step = rulebook_step(walker->book, walker->site.region, &walker->stack,
-				     &walker->frame);
-		return step == STEP_DONE ? arrive(walker) : step;
+		return step_with_libunwind(walker);
 	case RULE_OPAQUE:
 		return STEP_FAILED;
 	case RULE_SIGNAL:

@@ -74,6 +74,8 @@ static int access_mem(unw_addr_space_t space, unw_word_t address, unw_word_t *va
 		*value = (PROGRAM_PC - PROGRAM_BASE) | (uint64_t)row->fde_offset << 32;
 	else if (!evaluator->stack)
 		*value = address | MARK_LOADED;
+	else if (address == evaluator->stack->start - WORD && evaluator->stack->word_below)
+		*value = evaluator->stack->word_below;
 	else if (!stack_read(evaluator->stack, address, value))
 		return -UNW_EINVAL;
 	return 0;

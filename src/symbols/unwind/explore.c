@@ -160,25 +160,47 @@ static void begin(struct explorer *explorer, uint64_t pc, bool after_call)
 	};
 }
 
+/** Whether the instruction was x86-64's `leave`, or the pop that completes its long form. */
+static bool drops_frame(const struct instruction *instruction, bool sp_was_reset)
+{
+	return CALL_PUSHES && instruction->n_transfers && !instruction->stores &&
+	       instruction->transferred[0] == REGISTER_FP &&
+	       (sp_was_reset || instruction->effect == STACK_SP_FROM_FP);
+}
+
+/** Returns whether *rule is final. */
+static bool follow_path(struct explorer *explorer, struct path path, struct rule *rule)
+{
+	struct instruction last;
+	bool sp_was_reset = false, settled = false;
+	for (unsigned n_after = 0; n_after < 8 && advance(explorer, &path, &last);
+	     n_after += settled) {
+		if (last.effect == STACK_UNALIGN) {
+			*rule = (struct rule){ .kind = RULE_OPAQUE };
+			return true;
+		}
+		// Go no further than this: V8 moves its return address about before a tail call.
+		settled = settled || (drops_frame(&last, sp_was_reset) && conclude(&path, rule));
+		sp_was_reset = last.effect == STACK_SP_FROM_FP;
+	}
+	if (settled || (last.flow == FLOW_RETURN && conclude(&path, rule)))
+		return true;
+	explorer->gave_up |=
+		last.flow == FLOW_UNKNOWN || (last.flow == FLOW_RETURN && !path.sp.base);
+	// Failing a return, a computed jump may be a tail call.
+	if (last.flow == FLOW_COMPUTED && rule->kind == RULE_NONE)
+		conclude(&path, rule);
+	return false;
+}
+
 struct rule explore_to_return(struct image image, uint64_t pc, bool after_call)
 {
 	struct explorer explorer = { .image = image };
 	struct rule rule = { .kind = RULE_NONE };
 	begin(&explorer, pc, after_call);
-	while (explorer.n_pending) {
-		struct path path = explorer.pending[--explorer.n_pending];
-		struct instruction last;
-		while (advance(&explorer, &path, &last))
-			if (last.effect == STACK_UNALIGN)
-				return (struct rule){ .kind = RULE_OPAQUE };
-		explorer.gave_up |=
-			last.flow == FLOW_UNKNOWN || (last.flow == FLOW_RETURN && !path.sp.base);
-		if (last.flow == FLOW_RETURN && conclude(&path, &rule))
+	while (explorer.n_pending)
+		if (follow_path(&explorer, explorer.pending[--explorer.n_pending], &rule))
 			return rule;
-		// Failing a return, a computed jump may be a tail call.
-		if (last.flow == FLOW_COMPUTED && rule.kind == RULE_NONE)
-			conclude(&path, &rule);
-	}
 	if (rule.kind == RULE_NONE && !explorer.gave_up)
 		rule.kind = RULE_ENDLESS;
 	return rule;

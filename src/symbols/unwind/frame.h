@@ -20,6 +20,7 @@ struct stack_memory {
 	uint64_t start;
 	const uint8_t *bytes;
 	size_t len;
+	uint64_t word_below; // a guess at the one just under `start`, for CFI expressions; or 0
 };
 
 static inline bool frame_knows(const struct frame *frame, unsigned number)

@@ -104,6 +104,13 @@ static void test_a_context_begins_at_its_trampoline(void **state)
 	assert_ptr_equal(walk->frames[2].binary, walk->frames[0].binary);
 }
 
+#ifdef __x86_64__
+static void test_a_cfa_in_the_red_zone_is_recovered(void **state)
+{
+	assert_whole(walk_waiting(*state, "", "red-zone"), USUAL_FRAMES - 1);
+}
+#endif
+
 static void test_a_loaded_library_asks_for_the_maps(void **state)
 {
 	struct tracee *tracee = *state;
@@ -170,6 +177,9 @@ int main(void)
 		tracee_test(test_a_sleeper_with_stale_frames_in_its_alloca),
 		tracee_test(test_jit_code_is_crossed_by_its_frame_pointer),
 		tracee_test(test_a_context_begins_at_its_trampoline),
+#ifdef __x86_64__
+		tracee_test(test_a_cfa_in_the_red_zone_is_recovered),
+#endif
 		tracee_test(test_a_loaded_library_asks_for_the_maps),
 		tracee_test(test_a_mapping_replaces_what_it_overlaps),
 		tracee_test(test_mappings_are_limited),

@@ -113,6 +113,17 @@ FRAME void through_jit(void)
 	USE(page);
 }
 
+#ifdef __x86_64__
+/** Like OpenSSL's SHA-2: it moves sp at will, and CFI finds the old one in the red zone. */
+void with_red_zone(void);
+__asm__(".text; with_red_zone: .cfi_startproc\n"
+	"mov %rsp, %rax; sub $256, %rsp; and $-64, %rsp; mov %rax, (%rsp)\n"
+	".rept 9; push $0; .endr; mov %rax, -8(%rsp)\n"
+	".cfi_escape 0x0f, 5, 0x77, 0x78, 0x06, 0x23, 8\n"
+	"mov $1, %eax; mov $1, %edi; mov %rsp, %rsi; mov $1, %edx; syscall\n" // write
+	"1: mov $34, %eax; syscall; jmp 1b; .cfi_endproc");		      // pause
+#endif
+
 #ifdef __GLIBC__
 FRAME void in_context(void)
 {
@@ -148,6 +159,10 @@ int main(int argc, char **argv)
 		over_stale_frames();
 	} else if (strcmp(argv[1], "jit") == 0) {
 		through_jit();
+#ifdef __x86_64__
+	} else if (strcmp(argv[1], "red-zone") == 0) {
+		with_red_zone();
+#endif
 #ifdef __GLIBC__
 	} else if (strcmp(argv[1], "context") == 0) {
 		in_context();
