@@ -266,7 +266,9 @@ def cpu_tolerance(work, rate, n_threads=1, n_cpus=None):
 
 def check_cpu_total(recording, rate, n_threads=1, n_cpus=None):
     ratio = total(recording.nanoseconds()) / recording.work.cpu_ns
-    tolerance = cpu_tolerance(recording.work, rate, n_threads, n_cpus)
+    tolerance = 0.05  # the perf sampler's timers run only while their threads do
+    if recording.target["engine"] == "bpf":
+        tolerance = cpu_tolerance(recording.work, rate, n_threads, n_cpus)
     print(f"cpu: {ratio:.3f} of the kernel's count, where {tolerance:.3f} is allowed")
     assert ratio == pytest.approx(1, abs=tolerance)
 

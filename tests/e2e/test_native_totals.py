@@ -1,0 +1,53 @@
+"""The cpu and wall time of native programs, against the kernel's clocks."""
+
+import os
+
+import pytest
+from native import (
+    SLEEPERS,
+    by_thread,
+    check_cpu_total,
+    check_wall,
+    check_whole,
+    read_windows,
+    record,
+    start_gated,
+)
+
+FULL = pytest.mark.full
+
+
+@pytest.mark.parametrize(
+    "n_threads, rate",
+    [
+        (1, 99),
+        (4, 99),
+        (16, 99),
+        pytest.param(1, 19, marks=FULL),
+        (4, 19),
+        pytest.param(16, 19, marks=FULL),
+    ],
+)
+def test_cpu_total(lab, builds, sampler, n_threads, rate):
+    # A thread's last, unfinished period on each CPU gives no sample.
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    seconds = max(300, 60 * n_threads) / rate
+    pinned = ["taskset", "-c", ",".join(map(str, cpus))]
+    program = start_gated(lab, *pinned, builds["c"], seconds, "threads", n_threads)
+    recording = record(lab, program, sampler, "--rate", rate, "--interval", "1s")
+    check_cpu_total(recording, rate, n_threads, len(cpus))
+    check_whole(recording.samples())
+
+
+def test_wall_time_of_each_thread(lab, builds, sampler):
+    program = start_gated(lab, builds["c"], 4, "sleepers")
+    recording = record(
+        lab, program, sampler, "--events", "cpu,wall", "--thread-names", "--interval", "1s"
+    )
+    check_wall(recording, "c")
+
+    windows = [by_thread(stacks) for stacks in read_windows(recording.folder, "app", "wall")]
+    assert len(windows) >= 3
+    for name in SLEEPERS:
+        assert len({frames for threads in windows for frames in threads[name]}) == 1
+    assert not SLEEPERS.keys() & by_thread(recording.samples()).keys()
