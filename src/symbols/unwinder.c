@@ -347,7 +347,7 @@ void unwind(struct unwinder *unwinder, struct address_space *space,
 	    const struct file_origin *origin, const struct stack_copy *stack, struct walk *ret)
 {
 	// Each step waits for the one before, so start fetching the stack now.
-	for (size_t offset = 0; offset < MIN(stack->len, 2 * KIB); offset += 64)
+	for (size_t offset = 0; offset < MIN(stack->len, 6 * KIB); offset += 64)
 		__builtin_prefetch((const char *)stack->bytes + offset);
 	struct walker walker = {
 		.book = unwinder->book,

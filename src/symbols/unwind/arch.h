@@ -60,6 +60,7 @@ struct instruction {
 	bool stores;
 	uint8_t transferred[2];
 	int64_t transfer_offset; // from sp
+	bool unlinks_frame;	 // fp = *fp
 };
 
 #define MAX_INSTRUCTION 16

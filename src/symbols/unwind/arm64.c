@@ -6,6 +6,8 @@
 #include "base/macros.h"
 #include "symbols/unwind/arch.h"
 
+#ifdef __aarch64__
+
 #define SVC 0xd4000001
 #define IS_BL(word) (((word)&0xfc000000) == 0x94000000)
 #define IS_BLR(word) (((word)&0xfefff000) == 0xd63f0000) // with or without authentication
@@ -148,3 +150,5 @@ uint64_t arch_address_mask(void)
 	// The kernel chooses the width, from 39 bits up, and puts our first stack at the very top.
 	return UINT64_MAX >> __builtin_clzll(getauxval(AT_RANDOM) | 1ull << 38);
 }
+
+#endif

@@ -82,6 +82,8 @@ static void run(struct path *path, const struct instruction *instruction)
 		transfer(path, instruction->transferred[i], slot, instruction->stores);
 	}
 	path->sp.offset += instruction->add_after;
+	if (instruction->unlinks_frame) // as V8 does before a tail call
+		transfer(path, REGISTER_FP, path->fp, false);
 	if (instruction->flow == FLOW_CALL) {
 		if (path->sp_at_call.base != path->sp.base)
 			path->sp_at_call = path->sp;
@@ -146,6 +148,8 @@ static bool conclude(const struct path *path, struct rule *ret)
 						    : SAVED_LOST;
 	if (CALL_PUSHES)
 		shape.saved_at[KEPT_RETURN] = -WORD;
+	if (CALL_PUSHES && path->loaded[KEPT_FP].base == FROM_FP && cfa.base == FROM_SP)
+		shape.saved_at[KEPT_FP] = -2 * WORD;
 	return rule_pack(&shape, RULE_GUESSED, ret);
 }
 

@@ -1,4 +1,5 @@
 sources += files(
+  'arm64.c',
   'blocks.c',
   'eh_frame.c',
   'evaluator.c',
@@ -7,5 +8,5 @@ sources += files(
   'rule.c',
   'rule_cache.c',
   'rulebook.c',
-  host_machine.cpu_family() == 'aarch64' ? 'arm64.c' : 'x86_64.c',
+  'x86_64.c',
 )

@@ -4,6 +4,8 @@
 #include "base/macros.h"
 #include "symbols/unwind/arch.h"
 
+#ifdef __x86_64__
+
 // Instructions number the registers differently from DWARF.
 enum {
 	RSP = 4,
@@ -172,6 +174,9 @@ static void note_wide_operation(const struct parts *parts, struct instruction *r
 	unsigned direct = parts->mod == 3 ? parts->rm : OTHER;
 	if (opcode == 0x89)
 		note_move(ret, direct, parts->reg, 0);
+	else if (opcode == 0x8b && parts->reg == RBP && parts->rm == RBP && parts->mod == 1 &&
+		 !parts->indexed && !parts->displacement)
+		ret->unlinks_frame = true;
 	else if (opcode == 0x8b)
 		note_move(ret, parts->reg, direct, 0);
 	else if (opcode == 0x8d && parts->reg == RSP && parts->rm >= 8 &&
@@ -287,3 +292,5 @@ uint64_t arch_address_mask(void)
 {
 	return UINT64_MAX;
 }
+
+#endif
