@@ -145,7 +145,7 @@ static enum outcome call_with_watchdog(const char *name, struct output *out)
 static void remove_abi_tags(char *name)
 {
 	for (char *tag = name, *end; (tag = strstr(tag, "[abi:")) && (end = strchr(tag, ']'));)
-		memmove(tag, end + 1, strlen(end));
+		memmove(tag, end + 1, strlen(end + 1) + 1);
 }
 
 bool symbol_demangle(char name[static SYMBOL_MAX_BYTES])

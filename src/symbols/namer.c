@@ -65,9 +65,10 @@ int namer_create(struct binary_store *store, struct namer **ret, struct error *e
 
 static void release(struct namer *namer, struct holding *holding)
 {
-	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list and the table have the same
+	// NOLINTBEGIN(clang-analyzer-core.NullDereference): it cannot see that both hold this item
 	HASH_DEL(namer->by_key, holding);
 	DL_DELETE(namer->by_use, holding);
+	// NOLINTEND(clang-analyzer-core.NullDereference)
 	namer->bytes -= holding->bytes;
 	binary_names_destroy(holding->names);
 	perf_map_destroy(holding->perf_map);
