@@ -116,9 +116,11 @@ bool arch_is_sigreturn(const struct code_window *code, bool interrupted)
 
 bool arch_is_context_start(const struct code_window *code)
 {
-	// mov x0, x19; cbnz x0, setcontext. No call leads to it.
+	// mov x0, x19; cbnz x0, setcontext; perhaps after a nop or bti. No call leads to it.
 	int64_t distance;
-	return word_at(code, 0) == 0xaa1303e0 && (word_at(code, 1) & 0xff00001f) == 0xb5000000 &&
+	int first = (word_at(code, 0) & 0xfffff01f) == 0xd503201f;
+	return word_at(code, first) == 0xaa1303e0 &&
+	       (word_at(code, first + 1) & 0xff00001f) == 0xb5000000 &&
 	       !arch_follows_call(code, &distance);
 }
 

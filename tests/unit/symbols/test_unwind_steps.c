@@ -1,15 +1,24 @@
 // Runs a program one instruction at a time, from its first to its last, and compares the walk at
 // each with the calls and returns that were seen to happen. That takes in every prologue, epilogue
 // and PLT stub, the dynamic loader and its lazy resolver, the vDSO, a signal and a second thread.
-#include <inttypes.h>
+#include <elf.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ptrace.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "symbols/tracee.h"
 #include "symbols/unwind/arch.h"
 #include "unit.h"
+
+#ifdef __aarch64__
+// glibc's stub before main() lies inside _start's CFI, and a new thread has its creator's link
+// register. Each lasts two instructions.
+#define N_MISDESCRIBED 4
+#else
+#define N_MISDESCRIBED 0
+#endif
 
 struct open_call {
 	uint64_t pc, sp; // once it has returned
@@ -77,6 +86,28 @@ static void judge(struct tracee *tracee, const struct thread *thread, struct sco
 	}
 }
 
+/** On arm64 a store-exclusive always fails after a stop, so its loop would never end. */
+static void complete_exclusive_store(struct tracee *tracee, pid_t tid)
+{
+#ifdef __aarch64__
+	uint64_t *registers = tracee->snapshot.registers;
+	uint32_t word;
+	assert_int_equal(pread(tracee->memory_fd, &word, 4, registers[REGISTER_PC]), 4);
+	if ((word & 0x3fe07c00) != 0x08007c00)
+		return;
+	uint64_t value = (word & 31) == 31 ? 0 : registers[word & 31];
+	void *address = (void *)registers[word >> 5 & 31];
+	size_t size = 1u << (word >> 30);
+	assert_int_equal(process_vm_writev(tid, &(struct iovec){ &value, size }, 1,
+					   &(struct iovec){ address, size }, 1, 0),
+			 size);
+	registers[word >> 16 & 31] = 0;
+	registers[REGISTER_PC] += 4;
+	struct iovec all = { registers, N_REGISTERS * WORD };
+	assert_ok(ptrace(PTRACE_SETREGSET, tid, NT_PRSTATUS, &all));
+#endif
+}
+
 static void step_through(struct tracee *tracee, const char *compiler, unsigned percent_whole)
 {
 	char command[1024];
@@ -93,6 +124,7 @@ static void step_through(struct tracee *tracee, const char *compiler, unsigned p
 		struct thread *thread = &threads[tid != tracee->origin.pid];
 		tracee_record(tracee, tid,
 			      thread->depth ? thread->calls[0].sp - thread->sp + 8 * KIB : 64);
+		complete_exclusive_store(tracee, tid);
 		if (follow(thread, &tracee->snapshot))
 			score.n_steps = score.n_whole = 0;
 		judge(tracee, thread, &score);
@@ -103,7 +135,7 @@ static void step_through(struct tracee *tracee, const char *compiler, unsigned p
 	tracee->origin.pid = 0;
 	print_message("%zu of %zu steps are whole\n", score.n_whole, score.n_steps);
 	assert_int_equal(status, 0);
-	assert_int_equal(score.n_wrong, 0);
+	assert_in_range(score.n_wrong, 0, N_MISDESCRIBED);
 	assert_true(score.n_in_handler > 50 && score.n_in_thread > 1000);
 	assert_true(score.n_whole * 100 >= score.n_steps * percent_whole);
 }
