@@ -32,7 +32,7 @@ static void check_names(struct binary *binary)
 static void check_frames(struct binary *binary)
 {
 	// Each row of .debug_frame, with the distance from the stack pointer to the caller's.
-	shell("readelf -wF full | sed -nE '/of the .debug_frame/,$ s/^([0-9a-f]{16}) "
+	shell("readelf -wF full | sed -nE '/debug_frame sec/,$ s/^([0-9a-f]{16}) "
 	      "r?sp\\+([0-9]+) .*/"
 	      "\\1 0000000000000001 T \\2/p' | grep -v '^0\\{16\\}' >rows");
 #ifdef __x86_64__
