@@ -9,10 +9,12 @@ from native import (
     check_cpu_total,
     check_wall,
     check_whole,
+    four_sigma,
     read_windows,
     record,
     start_gated,
 )
+from support import total
 
 FULL = pytest.mark.full
 
@@ -51,3 +53,8 @@ def test_wall_time_of_each_thread(lab, builds, sampler):
     for name in SLEEPERS:
         assert len({frames for threads in windows for frames in threads[name]}) == 1
     assert not SLEEPERS.keys() & by_thread(recording.samples()).keys()
+
+    # The stack of a thread that naps is read anew each time that it has run.
+    naps = by_thread(recording.samples("wall"))["naps"]
+    long, short = total(naps, "nap_long"), total(naps, "nap_short")
+    assert long / (long + short) == pytest.approx(0.75, abs=four_sigma(0.75, long + short))

@@ -2,17 +2,6 @@
 # Functions for a guest of qemu-kernel.sh that has stoker and the programs of tests/programs/native.
 # A scene leaves its profiles, logs, status and times in /out/NAME.
 
-# await SECONDS COMMAND...
-await() {
-	tries=$(($1 * 10))
-	shift
-	until "$@" 2>/dev/null; do
-		tries=$((tries - 1))
-		[ $tries -gt 0 ] || return 1
-		sleep 0.1
-	done
-}
-
 note_time() {
 	cut -d ' ' -f 1 /proc/uptime >>"$scene/times"
 }
@@ -34,27 +23,35 @@ begin() {
 	program=$!
 	exec 3>"/tmp/$1.gate"
 	shift 2
-	await 30 grep -q ready "$scene/program.log"
+	await_output ready
 	note_time
 	# shellcheck disable=SC2086
 	$AS stoker run --pid $program --service app --output "$scene" --format pprof \
-		--state-dir "$state" "$@" >"$scene/agent.log" 2>&1 3>&- &
+		--interval 2s --state-dir "$state" "$@" >"$scene/agent.log" 2>&1 3>&- &
 	agent=$!
-	await 60 has_settled_or_ended
+	until has_settled || ! kill -0 "$agent"; do
+		sleep 0.2
+	done 2>/dev/null
 	note_time
 	grep -qs '"engine": "' "$scene/status.json"
 }
 
-has_settled_or_ended() {
-	! kill -0 "$agent" || has_settled
-}
-
-# Open the gate, and wait without taking a CPU from the program for long.
-work() {
-	echo >&3
-	until grep -q elapsed_ns "$scene/program.log" || ! kill -0 "$program"; do
+await_output() {
+	until grep -q "$1" "$scene/program.log" || ! kill -0 "$program"; do
 		sleep 0.2
 	done
+}
+
+work() {
+	echo >&3
+	await_output elapsed_ns
+}
+
+# Emulation can make the first reading of kallsyms take longer than a stopping agent waits.
+await_profile() {
+	until ls "$scene"/*.pb.gz || ! kill -0 "$agent"; do
+		sleep 0.2
+	done >/dev/null 2>&1
 }
 
 end() {
@@ -71,6 +68,6 @@ end() {
 
 # scene NAME 'PROGRAM...' AGENT-ARGUMENTS...
 scene() {
-	begin "$@" && work
+	begin "$@" && work && await_profile
 	end
 }
