@@ -31,7 +31,7 @@ struct go_answer {
 };
 
 struct binary_store {
-	size_t max_bytes, max_open;
+	size_t max_bytes;
 	pthread_mutex_t lock; // never held while a file is read
 	struct entry *buckets[N_BUCKETS];
 	size_t n_open;
@@ -43,9 +43,6 @@ int binary_store_create(size_t max_bytes, struct binary_store **ret, struct erro
 	struct binary_store *store = calloc(1, sizeof(*store));
 	if (!store)
 		return error_set(err, ENOMEM, "cannot keep track of binaries");
-	struct rlimit files = { .rlim_cur = 1024 };
-	getrlimit(RLIMIT_NOFILE, &files);
-	store->max_open = MIN(files.rlim_cur / 2, MAX_OPEN_FILES);
 	store->max_bytes = max_bytes;
 	pthread_mutex_init(&store->lock, NULL);
 	*ret = store;
@@ -204,8 +201,11 @@ static struct binary *add(struct binary_store *store, const struct entry *fresh)
 
 static bool is_full(struct binary_store *store)
 {
+	// The agent raises its limit after the store is made.
+	struct rlimit files = { .rlim_cur = 1024 };
+	getrlimit(RLIMIT_NOFILE, &files);
 	pthread_mutex_lock(&store->lock);
-	bool full = store->n_open >= store->max_open;
+	bool full = store->n_open >= MIN(files.rlim_cur / 2, MAX_OPEN_FILES);
 	pthread_mutex_unlock(&store->lock);
 	return full;
 }

@@ -81,6 +81,18 @@ static void unused_files_make_room_for_others(void **state)
 		binary_unref(binary);
 	}
 	assert_ok(setrlimit(RLIMIT_NOFILE, &before));
+
+	// The raised limit counts from now on.
+	struct binary *held[30];
+	for (size_t i = 0; i < ARRAY_SIZE(held); i++) {
+		char path[16];
+		snprintf(path, sizeof(path), "%zu.so", i + 1);
+		struct mapping mapping = map_file(path);
+		held[i] = binary_store_get(rig.store, &rig.origin, &mapping);
+		assert_ok(binary_failure(held[i]));
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(held); i++)
+		binary_unref(held[i]);
 }
 
 static void a_file_may_shrink(void **state)
