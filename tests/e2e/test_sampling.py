@@ -59,6 +59,27 @@ def test_unseen_descendants_have_their_own_name_unless_excluded(lab, receiver, t
     assert "vault" not in services(receiver)
 
 
+def test_descendant_that_has_ended_is_excluded_by_its_name(lab, receiver, tmp_path, sampler):
+    """Even where its service name is one that it inherits."""
+    secret = shell_named(tmp_path, "vault")
+    script = f'read line; {secret} -c "$BURN"; echo over; read line'
+    parent = lab.start("sh", "-c", script, env={"BURN": BURN, "OTEL_SERVICE_NAME": "shop"})
+    agent = lab.agent(
+        *("--pid", parent.pid, "--server", receiver.url, f"--sampler={sampler}", BLIND),
+        "--exclude=^[^ ]*vault",
+    )
+    agent.wait_for_target(parent.pid, state="profiling")
+    agent.signal(signal.SIGSTOP)
+    parent.send_line()
+    (child,) = children(parent, 1)
+    burn_for(child, SECOND // 4)
+    os.kill(child, signal.SIGKILL)
+    parent.wait_for("over")
+    agent.signal(signal.SIGCONT)
+    agent.stop()
+    assert receiver.total(ingest.CPU) < SECOND // 10
+
+
 def test_command_is_sampled_from_its_start(lab, receiver, tmp_path, sampler):
     """It is over long before a scan at the usual pace would see it."""
     count = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done"

@@ -57,6 +57,7 @@ struct subject *subject_create(pid_t pid, struct watched *owner, const struct su
 	if (parent) {
 		subject->has_own_identity = parent->has_own_identity;
 		subject->identity = parent->identity;
+		str_copy(subject->name, sizeof(subject->name), parent->name);
 	}
 	if (parent && parent->maps_known && (subject->space = address_space_copy(parent->space))) {
 		subject->maps_known = true;
@@ -152,7 +153,7 @@ bool subject_is_excluded(const struct subject *subject, const struct pattern_lis
 	// Of one that is gone already, only the name is left.
 	CLEANUP(buf_deinit) struct buf line = BUF_INIT(PROC_MAX_ARGUMENTS);
 	bool known = proc_read_command_line(subject->origin.proc_fd, &line) == 0;
-	return pattern_list_match(exclude, known ? buf_str(&line) : subject->identity.service);
+	return pattern_list_match(exclude, known ? buf_str(&line) : subject->name);
 }
 
 static bool ensure_space(struct subject *subject, struct sampling_tools *tools)

@@ -44,6 +44,7 @@ struct subject {
 	// Who it is, if not the target. A child is its parent's like until it execs.
 	bool has_own_identity, met;
 	struct descendant identity;
+	char name[16]; // the kernel's, from the exec
 
 	struct file_origin origin; // its own descriptors, or the owner's
 	pid_t ns_pid;

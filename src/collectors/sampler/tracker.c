@@ -131,6 +131,7 @@ static void on_execed(struct sample_sink *sink, pid_t pid, const char *name)
 	if (!subject || !(subject = add_subject(tracker, pid, subject->owner, NULL)))
 		return;
 	subject->has_own_identity = true;
+	str_copy(subject->name, sizeof(subject->name), name);
 	str_copy(subject->identity.service, sizeof(subject->identity.service), name);
 	subject->maps_stale = !tracker->sampler->reports_mappings;
 }
