@@ -61,6 +61,7 @@ static const char *const operands_of[CFA_ADVANCE_LOC] = {
 /** What has been written so far. To restore a remembered state is to go back to one of these. */
 struct progress {
 	size_t len;
+	size_t offset_at; // where the last instruction is, if another CFA offset may replace it
 	bool has_cfa, has_expression;
 };
 
@@ -78,6 +79,7 @@ static void put(struct writer *writer, const void *data, size_t len)
 		return;
 	memcpy(writer->bytes + writer->now.len, data, len);
 	writer->now.len += len;
+	writer->now.offset_at = 0;
 }
 
 /** Only straight-line arithmetic without division, on registers that exist. */
@@ -140,7 +142,13 @@ static bool copy_instruction(struct writer *writer, struct cfi_cursor *code, uns
 		// libunwind 1.6 lacks these. They are seen only for sp, which is the CFA anyway.
 		return target == REGISTER_SP;
 	}
+	// A long function that pushes arguments changes the offset thousands of times.
+	if (op == CFA_DEF_CFA_OFFSET && writer->now.offset_at)
+		writer->now.len = writer->now.offset_at;
+	size_t at = writer->now.len;
 	put(writer, start, code->at - start);
+	if (op == CFA_DEF_CFA_OFFSET)
+		writer->now.offset_at = at;
 	writer->now.has_expression |= has_expression;
 	writer->now.has_cfa |=
 		op == CFA_DEF_CFA || op == CFA_DEF_CFA_SF || op == CFA_DEF_CFA_EXPRESSION;
@@ -165,6 +173,7 @@ static bool copy_instructions(struct writer *writer, struct cfi_cursor code, uin
 		} else if (op == CFA_REMEMBER_STATE) {
 			if (writer->n_remembered == MAX_REMEMBERED)
 				return false;
+			writer->now.offset_at = 0;
 			writer->remembered[writer->n_remembered++] = writer->now;
 		} else if (op == CFA_RESTORE_STATE) {
 			if (!writer->n_remembered)

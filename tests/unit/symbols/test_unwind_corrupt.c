@@ -64,6 +64,24 @@ static void test_only_the_state_at_the_address_counts(void **state)
 	assert_int_equal(rule.slots[KEPT_FP], SLOT_SAME);
 }
 
+static void test_the_offset_may_change_any_number_of_times(void **state)
+{
+	uint8_t code[4 * MAX_PROGRAM_BYTES] = { DEFINE_CFA, SAVE_RETURN };
+	size_t len = 5;
+	while (len < 3 * MAX_PROGRAM_BYTES) {
+		code[len++] = 0x0e;
+		code[len++] = 24;
+	}
+	// The offset that is remembered outlasts those that follow it.
+	const uint8_t end[] = { 0x0e, 32, 0x0a, 0x0e, 40, 0x0e, 48, 0x0b };
+	memcpy(code + len, end, sizeof(end));
+	assert_true(extract(code, len + sizeof(end), N_CFI_COLUMNS == 17 ? 16 : 30));
+	struct evaluator *evaluator = evaluator_create();
+	CLEANUP(freep) struct cfi_row *row = evaluator_parse(evaluator, &program);
+	assert_int_equal(evaluator_probe(evaluator, row).cfa_offset, 32);
+	evaluator_destroy(evaluator);
+}
+
 static void test_a_cfa_behind_a_pointer_is_left_to_libunwind(void **state)
 {
 	// As in OpenSSL's assembly: CFA = *(sp + 8) + 8, with the frame pointer saved below it.
@@ -164,6 +182,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_dangerous_cfi_is_refused),
 		cmocka_unit_test(test_only_the_state_at_the_address_counts),
+		cmocka_unit_test(test_the_offset_may_change_any_number_of_times),
 		cmocka_unit_test(test_a_cfa_behind_a_pointer_is_left_to_libunwind),
 		tracee_test(test_damaged_binaries_and_garbage_stacks),
 	};
