@@ -103,6 +103,20 @@ static void read_lines(struct kallsyms *table, FILE *file)
 	}
 }
 
+bool kallsyms_is_readable(const char *path)
+{
+	CLEANUP(fclosep) FILE *file = fopen(path, "re");
+	char line[1024];
+	for (size_t n_hidden = 0;
+	     file && n_hidden < MAX_HIDDEN && fgets_unlocked(line, sizeof(line), file);) {
+		char *rest;
+		if (strtoull(line, &rest, 16))
+			return true;
+		n_hidden += str_after(rest, " T ") || str_after(rest, " t ");
+	}
+	return false;
+}
+
 struct kallsyms *kallsyms_load(const char *path)
 {
 	struct kallsyms *table = malloc(sizeof(*table));

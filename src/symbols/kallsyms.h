@@ -16,6 +16,9 @@ struct kernel_symbol {
 	const char *module; // such as "[ext4]", or "" for the kernel itself; lasts like the table
 };
 
+/** Whether we may know the kernel's symbols. It reads only the start of the file. */
+bool kallsyms_is_readable(const char *path);
+
 /** A file that is unreadable, or hides its addresses, gives an empty table. NULL without memory. */
 struct kallsyms *kallsyms_load(const char *path);
 void kallsyms_destroy(struct kallsyms *table);

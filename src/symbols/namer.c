@@ -11,12 +11,15 @@
 #include "base/text.h"
 #include "symbols/binary_names.h"
 #include "symbols/binary_private.h"
+#include "symbols/demangle.h"
 #include "symbols/kallsyms.h"
 #include "symbols/perf_map.h"
 
 #define KERNEL_NAME "[kernel]"
 #define JIT_MODULE "[jit]"
 #define MAX_IDLE_NS (300 * NS_PER_SEC)
+// Asking the kernel for this many names costs about as much as reading all of kallsyms.
+#define MAX_KERNEL_QUESTIONS 20000
 #define KERNEL_RELOAD_NS (600 * NS_PER_SEC)
 
 struct holding_key {
@@ -40,6 +43,7 @@ struct namer {
 	struct holding *by_key;
 	struct holding *by_use; // the least recent first
 
+	size_t n_kernel_questions;
 	struct kallsyms *kernel;
 	int64_t kernel_loaded_at, kernel_used_at;
 	bool kernel_may_differ; // a frame was in code that can be loaded and unloaded
@@ -237,8 +241,47 @@ static int name_in_jit(struct namer *namer, const struct naming_context *context
 	return r;
 }
 
-static int name_in_kernel(struct namer *namer, const struct batch *batch)
+static int set_kernel_frame(const struct batch *batch, size_t i, const char *name,
+			    const char *module)
 {
+	struct frame frame = { .kind = FRAME_KERNEL };
+	return intern_text(batch->profile, *module ? module : KERNEL_NAME, &frame.module)
+		       ?: set_frame(batch, i, frame, name);
+}
+
+/** -ENOTSUP if the table is needed. */
+static int ask_kernel(struct namer *namer, const struct naming_context *context,
+		      const struct batch *batch)
+{
+	// Whoever may not read the file gets no names this way either.
+	if (!namer->n_kernel_questions && !kallsyms_is_readable(KALLSYMS_PATH))
+		namer->n_kernel_questions = MAX_KERNEL_QUESTIONS;
+	if ((namer->n_kernel_questions += batch->n) > MAX_KERNEL_QUESTIONS)
+		return -ENOTSUP;
+
+	int r = 0;
+	for (size_t i = 0; r == 0 && i < batch->n; i++) {
+		char text[2 * KALLSYMS_MAX_NAME], *module = text;
+		if (!context->oracle || !context->oracle(context->oracle_context,
+							 batch->addresses[i], text, sizeof(text))) {
+			namer->n_kernel_questions = MAX_KERNEL_QUESTIONS;
+			return -ENOTSUP;
+		}
+		char *name = strsep(&module, " ");
+		symbol_strip_suffixes(name);
+		r = set_kernel_frame(batch, i, str_after(name, "0x") ? KERNEL_NAME : name,
+				     module ?: "");
+	}
+	return r;
+}
+
+static int name_in_kernel(struct namer *namer, const struct naming_context *context,
+			  const struct batch *batch)
+{
+	int r = ask_kernel(namer, context, batch);
+	if (r != -ENOTSUP)
+		return r;
+
 	int64_t now = namer->kernel_used_at = clock_monotonic();
 	if (namer->kernel_may_differ && now - namer->kernel_loaded_at > KERNEL_RELOAD_NS)
 		release_kernel(namer);
@@ -250,16 +293,14 @@ static int name_in_kernel(struct namer *namer, const struct batch *batch)
 		namer->kernel_loaded_at = now;
 		namer->kernel_may_differ = false;
 	}
-	int r = 0;
+	r = 0;
 	for (size_t i = 0; r == 0 && i < batch->n; i++) {
 		struct kernel_symbol symbol;
 		bool found = kallsyms_find(namer->kernel, batch->addresses[i], &symbol);
 		bool in_module = found && symbol.module[0];
 		namer->kernel_may_differ |= !found || in_module;
-		struct frame frame = { .kind = FRAME_KERNEL };
-		r = intern_text(batch->profile, in_module ? symbol.module : KERNEL_NAME,
-				&frame.module)
-			    ?: set_frame(batch, i, frame, found ? symbol.name : KERNEL_NAME);
+		r = set_kernel_frame(batch, i, found ? symbol.name : KERNEL_NAME,
+				     in_module ? symbol.module : "");
 	}
 	return r;
 }
@@ -311,7 +352,7 @@ int namer_name(struct namer *namer, const struct naming_context *context,
 			addresses[batch.n] = locations[order[at + batch.n]].address;
 
 		int r = first.binary ? name_in_binary(namer, first.binary, &root, &batch)
-			: location_is_kernel(first) ? name_in_kernel(namer, &batch)
+			: location_is_kernel(first) ? name_in_kernel(namer, context, &batch)
 						    : name_in_jit(namer, context, &batch);
 		keep_to_cap(namer);
 		if (r < 0)

@@ -7,11 +7,16 @@
 
 struct namer;
 
+/** Have the kernel name one address, as "function" or "function [module]". False if it cannot. */
+typedef bool kernel_oracle(void *context, uint64_t address, char *text, size_t size);
+
 /** The process that the locations are from. It may have ended. */
 struct naming_context {
-	int root_fd;  // for debug files and the perf map; borrowed, or -1
-	pid_t ns_pid; // names the perf map
-	uint64_t key; // the same from window to window, and never for another process
+	int root_fd;	       // for debug files and the perf map; borrowed, or -1
+	pid_t ns_pid;	       // names the perf map
+	uint64_t key;	       // the same from window to window, and never for another process
+	kernel_oracle *oracle; // may be NULL
+	void *oracle_context;
 };
 
 static inline bool location_is_kernel(struct location location)

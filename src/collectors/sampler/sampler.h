@@ -3,6 +3,7 @@
 #pragma once
 
 #include "discovery/process.h"
+#include "symbols/namer.h"
 #include "symbols/unwinder.h"
 
 /** It and all that it points to last only for the call. */
@@ -68,6 +69,8 @@ struct sampler_ops {
 	void (*tend)(struct sampler *sampler, int64_t shortest_period_ns);
 	/** Visit each thread of the processes watched with `wall`. May be NULL, or fail. */
 	int (*visit_threads)(struct sampler *sampler, thread_visitor *visit, void *context);
+	/** May be NULL. Unlike the rest it is called on the naming thread, with the sampler. */
+	kernel_oracle *name_kernel_address;
 	void (*destroy)(struct sampler *sampler);
 };
 

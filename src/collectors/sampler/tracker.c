@@ -232,6 +232,7 @@ int tracker_watch(struct tracker *tracker, struct watched *watched,
 	struct subject *subject = own_subject(tracker, watched);
 	if (subject && !wall)
 		wall_end(subject);
+	wall &= !watched->process->awaits_exec;
 	return subject && wall && wall_begin(subject) < 0 ? error_set(err, ENOMEM, "cannot sample")
 							  : 0;
 }
@@ -251,7 +252,7 @@ static void add_kernel_time(struct subject *subject)
 		tally_add(subject->tally, id, SOURCE_CPU, measure);
 }
 
-static void reap_crop(struct subject *subject, struct crop **crops)
+static void reap_crop(struct sampler *sampler, struct subject *subject, struct crop **crops)
 {
 	struct tally *tally = subject_take_tally(subject);
 	struct crop *crop = tally ? malloc(sizeof(*crop)) : NULL;
@@ -266,7 +267,8 @@ static void reap_crop(struct subject *subject, struct crop **crops)
 	*crop = (struct crop){
 		.tally = tally,
 		.naming = { owns_root ? fcntl(root_fd, F_DUPFD_CLOEXEC, 0) : root_fd,
-			    subject->ns_pid, subject->key },
+			    subject->ns_pid, subject->key, sampler->ops->name_kernel_address,
+			    sampler },
 		.owns_root = owns_root,
 		.has_own_identity = subject->has_own_identity,
 		.identity = subject->identity,
@@ -330,7 +332,7 @@ struct crop *tracker_harvest(struct tracker *tracker, struct watched *watched, b
 		}
 		bool vanished =
 			stray && !subject->tally && kill(subject->pid, 0) < 0 && errno == ESRCH;
-		reap_crop(subject, &crops);
+		reap_crop(tracker->sampler, subject, &crops);
 		if (!live)
 			subject_destroy(subject);
 		else if (last || vanished)

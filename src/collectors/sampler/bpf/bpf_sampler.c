@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/drops.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "collectors/sampler/bpf/protocol.h"
 #include "collectors/sampler/bpf/sampler.skel.h"
 #include "collectors/sampler/perf_event.h"
@@ -246,6 +247,17 @@ static int bpf_visit_threads(struct sampler *sampler, thread_visitor *visit, voi
 	}
 }
 
+static bool bpf_name_kernel_address(void *context, uint64_t address, char *text, size_t size)
+{
+	const struct sampler_bpf *program = bpf_of(context)->program;
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &address, .ctx_size_in = sizeof(address));
+	if (bpf_prog_test_run_opts(bpf_program__fd(program->progs.name_address), &run) < 0 ||
+	    !run.retval)
+		return false;
+	str_copy(text, size, program->bss->kernel_name);
+	return true;
+}
+
 static void bpf_destroy(struct sampler *sampler)
 {
 	struct bpf_sampler *bpf = bpf_of(sampler);
@@ -265,6 +277,7 @@ static const struct sampler_ops bpf_ops = {
 	.drain = bpf_drain,
 	.tend = bpf_tend,
 	.visit_threads = bpf_visit_threads,
+	.name_kernel_address = bpf_name_kernel_address,
 	.destroy = bpf_destroy,
 };
 

@@ -65,6 +65,9 @@ struct pt_regs {
 	unsigned long sp;
 };
 
+#pragma clang attribute pop
+
+// These never move, and each type that might costs a search of the kernel's at start-up.
 struct bpf_iter_meta {
 	struct seq_file *seq;
 };
@@ -74,8 +77,7 @@ struct bpf_iter__task {
 	struct task_struct *task;
 };
 
-#pragma clang attribute pop
-
 enum bpf_func_id___ours {
+	BPF_FUNC_snprintf___ours = 165,
 	BPF_FUNC_task_pt_regs___ours = 175,
 };

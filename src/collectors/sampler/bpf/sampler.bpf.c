@@ -23,6 +23,7 @@ const volatile __u32 pid_namespace_inode;
 const volatile __u64 ring_size;
 __u32 timer_period_ns;
 __u64 n_lost_samples, n_lost_children;
+char kernel_name[512];
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -128,20 +129,22 @@ static __always_inline __u64 used_length(const struct task_struct *task, const _
 	return len > MAX_STACK_COPY ? readable_length(sp) : len;
 }
 
+/** Large copies go by pages, which leaves the verifier fewer rounds to check. */
+static __always_inline __u64 piece_size(__u64 len)
+{
+	return len > SHORT_COPY ? PAGE : CHUNK;
+}
+
 /** Copy in pieces, with zeros for pages that are not there, such as those of an unused array. */
 static __always_inline void copy_around_holes(struct sample_record *record, __u64 sp, __u64 len,
 					      const __u64 capacity)
 {
-	__u64 base = sp & ~(CHUNK - 1), bad_page = 0;
+	const __u64 piece = piece_size(capacity), base = sp & ~(piece - 1);
 	record->stack_start = record->stack_end = sp - base;
-	for (__u64 offset = 0; offset < capacity && base + offset < sp + len; offset += CHUNK) {
-		// A kernel address fails too, and clears the piece, without another page fault.
-		__u64 page = (base + offset) & ~(PAGE - 1);
-		__u64 from = page == bad_page ? -CHUNK : base + offset;
-		if (bpf_probe_read_user(record->stack + offset, CHUNK, (const void *)from) < 0)
-			bad_page = page;
-		else
-			record->stack_end = offset + CHUNK;
+	for (__u64 offset = 0; offset < capacity && base + offset < sp + len; offset += piece) {
+		if (bpf_probe_read_user(record->stack + offset, piece,
+					(const void *)(base + offset)) == 0)
+			record->stack_end = offset + piece;
 	}
 }
 
@@ -165,7 +168,7 @@ static __always_inline struct sample_record *reserve_and_copy(__u64 sp, __u64 le
 
 static __always_inline struct sample_record *copy_stack(__u64 sp, __u64 len)
 {
-	__u64 need = len ? len + (sp & (CHUNK - 1)) : 0;
+	__u64 need = len ? len + (sp & (piece_size(len + CHUNK) - 1)) : 0;
 #define TRY_SIZE(kib)            \
 	if (need <= (kib)*CHUNK) \
 	return reserve_and_copy(sp, len, (kib)*CHUNK)
@@ -332,4 +335,16 @@ int list_threads(struct bpf_iter__task *context)
 	record.has_registers = !record.running && read_user_registers(task, record.registers);
 	bpf_seq_write(context->meta->seq, &record, sizeof(record));
 	return 0;
+}
+
+/** Never attached: the agent runs it, to spare the kernel from printing all of its symbols. */
+SEC("raw_tp")
+int name_address(struct bpf_raw_tracepoint_args *context)
+{
+	static const char format[] = "%ps";
+	__u64 address = context->args[0];
+	if (!bpf_core_enum_value_exists(enum bpf_func_id___ours, BPF_FUNC_snprintf___ours))
+		return 0;
+	return bpf_snprintf(kernel_name, sizeof(kernel_name), format, &address, sizeof(address)) >
+	       0;
 }
