@@ -384,7 +384,8 @@ static int start(struct agent *agent, struct error *err)
 	    (r = open_state_dir(agent, err)) < 0)
 		return r;
 
-	agent->roster.host = (struct collector_host){ agent->loop, agent->workers };
+	agent->roster.host =
+		(struct collector_host){ agent->loop, agent->workers, .state_fd = agent->state_fd };
 	r = sampling_create(agent->loop, agent->workers, &config->sampling,
 			    &agent->roster.host.sampling, err);
 	if (r < 0)

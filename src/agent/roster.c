@@ -31,28 +31,31 @@ static int set_service(struct labels *labels, const char *name)
 		       : labels_set(labels, LABEL_SERVICE, "unknown");
 }
 
-/** A descendant has the target's labels, but for those that the target derived from itself. */
-static int label_descendant(const struct member *member, const struct descendant *who,
-			    struct labels *labels)
+/** The target's labels, but for those that it derived from itself. Configured ones always stand. */
+static int label_profile(const struct member *member, struct provenance from, struct labels *labels)
 {
 	const char *runtime = labels_get(&member->labels, LABEL_RUNTIME) ?: "";
-	int r = labels_set_all(labels, &member->labels);
-	if (r == 0 && str_eq(runtime, runtime_name(member->target.process->runtime)))
-		r = labels_set(labels, LABEL_RUNTIME, runtime_name(who->runtime));
-	return r < 0 || member->service_is_configured ? r : set_service(labels, who->service);
+	int r = labels_set(labels, LABEL_ENGINE, from.engine ?: "")
+			?: labels_set_all(labels, &member->labels);
+	if (r != 0 || !from.descendant)
+		return r;
+	if (str_eq(runtime, runtime_name(member->target.process->runtime)))
+		r = labels_set(labels, LABEL_RUNTIME, runtime_name(from.descendant->runtime));
+	return r < 0 || member->service_is_configured
+		       ? r
+		       : set_service(labels, from.descendant->service);
 }
 
-static void on_collected(struct target *target, const struct descendant *who,
-			 struct profile *profile)
+static void on_collected(struct target *target, struct provenance from, struct profile *profile)
 {
 	struct member *member = member_of(target);
 	struct roster *roster = member->roster;
 	if (!profile_is_empty(profile))
 		member->last_data_ns = clock_realtime();
 	CLEANUP(labels_deinit) struct labels own = { 0 };
-	const struct labels *labels =
-		who && label_descendant(member, who, &own) == 0 ? &own : &member->labels;
-	window_add(member->awaited ? &roster->closing : &roster->open, labels, profile);
+	bool differs = (from.descendant || from.engine) && label_profile(member, from, &own) == 0;
+	window_add(member->awaited ? &roster->closing : &roster->open,
+		   differs ? &own : &member->labels, profile);
 }
 
 static void count_answer(struct roster *roster)
@@ -152,6 +155,7 @@ static int apply_rule(struct member *member, const struct config *config,
 	member->match = selection->match;
 	member->inherited = selection->inherited;
 	member->service_is_configured = rule->service;
+	member->target.service = labels_get(&member->labels, LABEL_SERVICE);
 	member->target.settings = rule->settings;
 	member->target.interval_ns = config->interval_ns;
 	return 0;

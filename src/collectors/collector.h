@@ -9,6 +9,7 @@ struct collector_host {
 	struct event_base *loop;
 	struct work_pool *workers;
 	struct sampling *sampling;
+	int state_fd; // the agent's state folder, or -1
 };
 
 struct collector_ops {

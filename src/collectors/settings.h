@@ -10,12 +10,30 @@
 enum jvm_engine {
 	JVM_ENGINE_AUTO,
 	JVM_ENGINE_ASYNC_PROFILER,
+	JVM_ENGINE_JFR,
 	JVM_ENGINE_NONE,
+};
+
+/** How async-profiler gets cpu samples. */
+enum jvm_cpu_engine {
+	JVM_CPU_AUTO,
+	JVM_CPU_PERF_EVENTS,
+	JVM_CPU_ITIMER,
+	JVM_CPU_CTIMER,
+	JVM_CPU_FROM_WALL,
 };
 
 struct jvm_settings {
 	int engine;			  // enum jvm_engine
 	char library[SETTINGS_PATH_SIZE]; // async-profiler; "" for the bundled copy
+	int cpu_engine;			  // enum jvm_cpu_engine
+	int64_t wall_interval_ns;
+	int64_t alloc_interval; // bytes
+	int64_t lock_threshold_ns;
+	int64_t stack_depth;
+	bool drop_idle;
+	char keep_dir[SETTINGS_PATH_SIZE]; // for raw recordings; "" keeps none
+	int64_t keep_bytes;
 };
 
 enum sampler_choice {

@@ -23,12 +23,16 @@ struct descendant {
 	char service[SERVICE_NAME_SIZE];
 };
 
+/** What sets a profile's labels apart from its target's. All zeros: nothing. */
+struct provenance {
+	const struct descendant *descendant;
+	const char *engine; // becomes a label
+};
+
 /** How a collector answers the agent. It may call these at once, or later from the loop. */
 struct target_events {
-	/** Data for the current window, of the target if `who` is NULL. The reference is taken
-	 * over. */
-	void (*collected)(struct target *target, const struct descendant *who,
-			  struct profile *profile);
+	/** Data for the current window. The agent takes over the reference. */
+	void (*collected)(struct target *target, struct provenance from, struct profile *profile);
 	/** Everything up to the last rotate() has been handed over. */
 	void (*rotated)(struct target *target);
 	/** The collector is done with the target, which is freed. */
@@ -39,7 +43,8 @@ struct target_events {
 struct target {
 	struct process *process;
 	const struct target_events *events;
-	// A reload can change these two; a collector follows at its next rotate().
+	// A reload can change these three; a collector follows at its next rotate().
+	const char *service;
 	struct collector_settings settings;
 	int64_t interval_ns;
 
@@ -51,5 +56,5 @@ struct target {
 
 const char *target_state_name(enum target_state state);
 
-/** The reason says why the state is not TARGET_PROFILING; it is "" when it is. */
+/** The reason says why the state is not TARGET_PROFILING, or why the engine is not the best. */
 void target_set_state(struct target *target, enum target_state state, const char *reason);

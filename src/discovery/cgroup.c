@@ -71,6 +71,18 @@ bool cgroup_contains(const char *text, const char *path)
 	return false;
 }
 
+bool cgroup_path(const char *text, const char *controller, char *path, size_t size)
+{
+	const char *folder = *controller ? controller : "unified";
+	for (struct hierarchy hierarchy; next_hierarchy(&text, &hierarchy);) {
+		if (is_mounted_at(&hierarchy, folder, strlen(folder))) {
+			str_copy(path, size, hierarchy.path);
+			return true;
+		}
+	}
+	return false;
+}
+
 bool cgroup_service_unit(const char *text, char *name, size_t size)
 {
 	for (struct hierarchy hierarchy; next_hierarchy(&text, &hierarchy);) {

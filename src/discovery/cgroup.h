@@ -13,5 +13,8 @@
  */
 bool cgroup_contains(const char *text, const char *path);
 
+/** Copy the path in the v1 hierarchy that has this controller, or for "" in the v2 one. */
+bool cgroup_path(const char *text, const char *controller, char *path, size_t size);
+
 /** Copy the name of the systemd service, without ".service". False if it is in none. */
 bool cgroup_service_unit(const char *text, char *name, size_t size);

@@ -1,6 +1,7 @@
 sources += files(
   'as_user.c',
   'cgroup.c',
+  'cgroup_files.c',
   'in_root.c',
   'maps.c',
   'matcher.c',

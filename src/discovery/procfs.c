@@ -18,6 +18,7 @@
 enum {
 	STAT_PARENT = 4,
 	STAT_FLAGS = 9,
+	STAT_USER_TIME = 14,
 	STAT_KERNEL_TIME = 15,
 	STAT_THREADS = 20,
 	STAT_START_TIME = 22,
@@ -63,6 +64,7 @@ int proc_parse_stat(const char *text, struct proc_stat *ret)
 		.kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD,
 		.parent = (pid_t)fields[STAT_PARENT],
 		.n_threads = (long)fields[STAT_THREADS],
+		.cpu_ns = ticks_to_ns(fields[STAT_USER_TIME] + fields[STAT_KERNEL_TIME]),
 		.kernel_ns = ticks_to_ns(fields[STAT_KERNEL_TIME]),
 		.start_ticks = fields[STAT_START_TIME],
 		.virtual_size = fields[STAT_VIRTUAL_SIZE],

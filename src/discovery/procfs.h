@@ -20,7 +20,7 @@ struct proc_stat {
 	bool kernel_thread;
 	pid_t parent;
 	long n_threads;
-	int64_t kernel_ns; // cpu time
+	int64_t cpu_ns, kernel_ns; // all its cpu time, and the part in the kernel
 	uint64_t start_ticks;
 	uint64_t virtual_size;
 	uint64_t image; // changes at exec; 0 while one is under way, or if we may not know

@@ -32,9 +32,21 @@ static int survey_chunk(struct reader *reader, const struct metadata *metadata)
 	return r;
 }
 
+static bool was_seen(struct jfr_seen_chunks *seen, int64_t start_ns)
+{
+	for (size_t i = 0; i < MIN(seen->count, ARRAY_SIZE(seen->starts)); i++) {
+		if (seen->starts[i] == start_ns)
+			return true;
+	}
+	seen->starts[seen->count++ % ARRAY_SIZE(seen->starts)] = start_ns;
+	return false;
+}
+
 static int read_chunk(struct reader *reader)
 {
 	struct chunk *chunk = &reader->chunk;
+	if (reader->options->seen && was_seen(reader->options->seen, chunk->start_ns))
+		return 0;
 	struct profile *profile = reader->ledger.profile;
 	CLEANUP(metadata_deinit) struct metadata metadata = { 0 };
 	CLEANUP(tallies_deinit) struct tallies tallies = { 0 };

@@ -4,6 +4,12 @@
 #include "base/input.h"
 #include "profile/profile.h"
 
+/** The start times of the last chunks read, for recordings that overlap. Starts as all zeros. */
+struct jfr_seen_chunks {
+	int64_t starts[16];
+	size_t count;
+};
+
 struct jfr_options {
 	unsigned types;	   // PROFILE_TYPE_BIT()s; the others cost no time or memory
 	bool thread_names; // add the thread pool's name as root frame
@@ -11,6 +17,7 @@ struct jfr_options {
 	// The alloc= of async-profiler, to weigh each allocation by its chance of being sampled. 0
 	// keeps the recording's own sizes, as other JFR readers do.
 	int64_t alloc_interval;
+	struct jfr_seen_chunks *seen; // chunks in it are skipped, and the others added; may be NULL
 };
 
 struct jfr_summary {

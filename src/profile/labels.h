@@ -9,6 +9,7 @@
 #define LABEL_SERVICE "service_name"
 #define LABEL_HOST "host"
 #define LABEL_RUNTIME "runtime"
+#define LABEL_ENGINE "engine"
 
 #define LABEL_MAX_KEY 128
 #define LABEL_MAX_VALUE 1024

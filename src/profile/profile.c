@@ -163,6 +163,18 @@ void profile_cover(struct profile *profile, int64_t start_ns, int64_t end_ns)
 	profile->end_ns = MAX(profile->end_ns, end_ns);
 }
 
+void profile_reduce(struct profile *profile, enum profile_source source, uint32_t stack,
+		    struct measure measure)
+{
+	struct series *series = &profile->series[source];
+	if (stack >= series->len)
+		return;
+	struct measure *old = &series->by_stack[stack];
+	measure_add(&series->total,
+		    (struct measure){ measure.count - old->count, measure.value - old->value });
+	*old = measure;
+}
+
 void profile_clear_source(struct profile *profile, enum profile_source source)
 {
 	free(profile->series[source].by_stack);

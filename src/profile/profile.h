@@ -119,6 +119,9 @@ int profile_error(struct error *err, int result);
 
 /** Widen the time covered. A start of 0 changes nothing. */
 void profile_cover(struct profile *profile, int64_t start_ns, int64_t end_ns);
+/** Replace a stack's measure by one that is no larger. */
+void profile_reduce(struct profile *profile, enum profile_source source, uint32_t stack,
+		    struct measure measure);
 /** Forget one source's measures. */
 void profile_clear_source(struct profile *profile, enum profile_source source);
 

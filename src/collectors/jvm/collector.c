@@ -1,25 +1,31 @@
-// Decides, on the event loop, when each JVM gets its next turn and what its state is.
+// Decides, on the event loop, when each JVM gets its next turn, whether it is sampled from outside
+// instead, and what its state is.
 #include "collectors/jvm/collector.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "collectors/jvm/library.h"
+#include "collectors/jvm/outside.h"
 #include "collectors/jvm/turn.h"
 
 #define FIRST_BOOT_WAIT (20 * NS_PER_MS)
-#define MAX_BOOT_WAIT (5 * NS_PER_SEC)
+#define MAX_BOOT_WAIT (2 * NS_PER_SEC)
 // After failures in a row, the windows between tries double up to this many.
 #define MAX_WINDOWS_BETWEEN_TRIES 32
 
 struct session {
 	struct target *target;
-	struct work_pool *workers;
+	struct collector_host host;
 	struct event *boot_timer;
 	int64_t boot_wait;
 	unsigned retry_windows, windows_to_skip;
 
-	bool rotate_wanted, stop_wanted;
+	bool rotate_owed; // rotated() has yet to be called
+	bool turn_wanted, stop_wanted, stopped_inside;
+	struct outside outside;
+	struct error why_outside; // "" unless it is to be sampled from outside
+
 	bool busy;	    // a worker has the next three
-	bool turn_rotates;  // the turn began after rotate() was called
 	bool turn_collects; // a recording was running when it began
 	struct work work;
 	struct jvm_link link;
@@ -35,30 +41,20 @@ static void session_destroy(struct session *session)
 }
 DEFINE_CLEANUP(struct session *, session_destroy)
 
-static bool is_switched_off(const struct session *session)
-{
-	return session->target->settings.jvm.engine == JVM_ENGINE_NONE;
-}
-
 static void begin_turn(struct session *session)
 {
-	if (session->busy)
-		return;
+	const struct target *target = session->target;
 	event_del(session->boot_timer);
 	session->busy = true;
-	session->turn_rotates = session->rotate_wanted;
-	session->turn_collects = session->link.recording;
-	session->rotate_wanted = false;
-
-	// The recording that ends was started with the settings of the turn before.
-	unsigned recorded_events = session->turn.settings.events;
+	session->turn_wanted = false;
+	session->turn_collects = jvm_link_engine(&session->link);
 	session->turn = (struct jvm_turn){
-		.settings = session->target->settings,
-		.recorded_events = recorded_events,
-		.interval_ns = session->target->interval_ns,
-		.last = session->stop_wanted || is_switched_off(session),
+		.settings = target->settings,
+		.interval_ns = target->interval_ns,
+		.last = session->stop_wanted || target->settings.jvm.engine == JVM_ENGINE_NONE,
 	};
-	work_submit(session->workers, &session->work);
+	str_copy(session->turn.service, sizeof(session->turn.service), target->service);
+	work_submit(session->host.workers, &session->work);
 }
 
 static void run_turn(struct work *work)
@@ -67,82 +63,161 @@ static void run_turn(struct work *work)
 	jvm_take_turn(&session->link, &session->turn);
 }
 
+/** Do what is next, or give the answer that the agent waits for. The session may be gone after. */
+static void advance(struct session *session)
+{
+	struct target *target = session->target;
+	if (session->stop_wanted || !*session->why_outside.message)
+		outside_stop(&session->outside);
+	if (session->busy)
+		return;
+	if (session->stop_wanted ? !session->stopped_inside : session->turn_wanted) {
+		begin_turn(session);
+	} else if (session->stop_wanted && !session->outside.on) {
+		session_destroy(session);
+		target->events->stopped(target);
+	} else if (!session->stop_wanted && session->rotate_owed && !session->outside.rotating) {
+		session->rotate_owed = false;
+		target->events->rotated(target);
+	}
+}
+
+static void note_outside_state(struct session *session)
+{
+	const struct target *sampled = &session->outside.target;
+	if (!*session->why_outside.message || sampled->state == TARGET_STARTING)
+		return;
+	bool works = sampled->state < TARGET_SKIPPED;
+	struct error reason;
+	error_format(&reason, 0, "%s; %s%s%s", session->why_outside.message,
+		     works ? "sampled from outside, so Java frames have names only from a perf map"
+			   : "it cannot be sampled from outside either",
+		     sampled->state >= TARGET_DEGRADED ? ": " : "",
+		     sampled->state >= TARGET_DEGRADED ? sampled->reason.message : "");
+	session->target->engine = works ? sampled->engine : NULL;
+	target_set_state(session->target, works ? TARGET_DEGRADED : TARGET_FAILED, reason.message);
+}
+
+static void on_outside_answer(struct outside *outside)
+{
+	struct session *session = CONTAINER_OF(outside, struct session, outside);
+	note_outside_state(session);
+	advance(session);
+}
+
+static void go_outside(struct session *session, const char *why)
+{
+	error_format(&session->why_outside, 0, "%s", why);
+	outside_start(&session->outside, session->host.sampling, session->target);
+	note_outside_state(session);
+}
+
 static void note_success(struct session *session)
 {
 	const struct jvm_turn *turn = &session->turn;
+	const struct jvm_link *link = &session->link;
+	const struct jvm_engine_ops *engine = jvm_link_engine(link);
 	session->retry_windows = 0;
-	session->target->engine = "async-profiler";
-	if (*turn->loss.message)
-		target_set_state(session->target, TARGET_DEGRADED, turn->loss.message);
-	else if (session->target->settings.events & session->link.refused_events)
-		target_set_state(session->target, TARGET_DEGRADED, session->link.refusal.message);
-	else if (session->turn_collects && (!turn->profile || profile_is_empty(turn->profile)))
-		target_set_state(session->target, TARGET_IDLE, "no events in the last window");
-	else
-		target_set_state(session->target, TARGET_PROFILING, "");
+	session->target->engine = engine->name;
+
+	unsigned lacking = turn->settings.events & ~engine->events;
+	const char *missing = turn->loss.message;
+	if (!*missing && lacking)
+		missing = lacking & PROFILE_TYPE_BIT(PROFILE_WALL)
+				  ? "Flight Recorder has no wall profile"
+				  : "Flight Recorder has no live profile";
+	if (!*missing && engine == &async_profiler_engine &&
+	    turn->settings.events & link->refused_events)
+		missing = link->refusal.message;
+	bool idle = session->turn_collects && (!turn->profile || profile_is_empty(turn->profile));
+	enum target_state state = *missing ? TARGET_DEGRADED
+				  : idle   ? TARGET_IDLE
+					   : TARGET_PROFILING;
+
+	// Why `auto` went past its first choice is worth knowing even when all is well.
+	const char *first = state == TARGET_IDLE ? "no events in the last window" : missing;
+	const char *second =
+		turn->settings.jvm.engine == JVM_ENGINE_AUTO ? link->no_async_profiler.message : "";
+	struct error reason;
+	error_format(&reason, 0, "%s%s%s%s", first, *first && *second ? "; " : "",
+		     *second ? "using Flight Recorder: " : "", second);
+	target_set_state(session->target, state, reason.message);
 }
 
 static void note_failure(struct session *session)
 {
+	struct target *target = session->target;
+	const char *reason = session->turn.err.message;
 	int errnum = -session->turn.result;
-	enum target_state state = TARGET_FAILED;
+	bool recording = jvm_link_engine(&session->link);
 	if (errnum == EAGAIN) {
-		state = TARGET_STARTING;
 		struct timeval wait = clock_timeval(session->boot_wait);
 		event_add(session->boot_timer, &wait);
 		session->boot_wait = MIN(session->boot_wait * 3 / 2, MAX_BOOT_WAIT);
-	} else if (errnum == EBUSY) {
-		state = TARGET_SKIPPED;
-	} else if (errnum == ETIMEDOUT || session->link.recording) {
-		state = TARGET_DEGRADED;
+	}
+	if (errnum == EBUSY || recording)
+		*session->why_outside.message = '\0';
+
+	if (errnum == EBUSY) {
+		target->engine = NULL;
+		target_set_state(target, TARGET_SKIPPED, reason);
+	} else if (errnum == EAGAIN || errnum == ETIMEDOUT || recording) {
+		if (!*session->why_outside.message)
+			target_set_state(target,
+					 errnum == EAGAIN ? TARGET_STARTING : TARGET_DEGRADED,
+					 reason);
 	} else {
-		state = errnum == ENOTSUP ? TARGET_SKIPPED : TARGET_FAILED;
 		session->windows_to_skip = session->retry_windows;
 		session->retry_windows =
 			MIN(session->retry_windows * 2 + 1, MAX_WINDOWS_BETWEEN_TRIES);
+		if (session->turn.settings.jvm.engine == JVM_ENGINE_AUTO) {
+			go_outside(session, reason);
+			return;
+		}
+		*session->why_outside.message = '\0';
+		target->engine = NULL;
+		target_set_state(target, TARGET_FAILED, reason);
 	}
-	target_set_state(session->target, state, session->turn.err.message);
 }
 
 static void note_outcome(struct session *session)
 {
 	const struct jvm_turn *turn = &session->turn;
-	if (!turn->last && turn->result == 0)
+	if (!turn->last && turn->result == 0) {
+		*session->why_outside.message = '\0';
 		note_success(session);
-	else if (!turn->last && turn->result != -ESRCH)
+	} else if (!turn->last && turn->result != -ESRCH) {
 		note_failure(session);
-	else if (*turn->loss.message)
+	} else if (turn->last && !session->stop_wanted) {
+		go_outside(session, "jvm_engine is none");
+	} else if (*turn->loss.message) {
 		target_set_state(session->target, TARGET_DEGRADED, turn->loss.message);
-	else if (is_switched_off(session))
-		target_set_state(session->target, TARGET_SKIPPED, "the JVM engine is set to none");
+	}
 }
 
 static void end_turn(struct work *work)
 {
 	struct session *session = CONTAINER_OF(work, struct session, work);
 	struct target *target = session->target;
+	struct jvm_turn *turn = &session->turn;
 	note_outcome(session);
-	if (session->turn.profile)
-		target->events->collected(target, NULL, TAKE_PTR(session->turn.profile));
+	if (turn->profile)
+		target->events->collected(
+			target, (struct provenance){ .engine = turn->profile_engine->name },
+			TAKE_PTR(turn->profile));
 
-	if (session->turn.last && session->stop_wanted) {
-		session_destroy(session);
-		target->events->stopped(target);
-		return;
-	}
+	session->stopped_inside = turn->last && session->stop_wanted;
 	// A recording that began just now holds nothing of the window that closed meanwhile.
-	bool rotated = session->turn_rotates || (session->rotate_wanted && !session->turn_collects);
-	session->rotate_wanted &= session->turn_collects;
+	session->turn_wanted &= session->turn_collects;
 	session->busy = false;
-	if (session->rotate_wanted || session->stop_wanted)
-		begin_turn(session);
-	else if (rotated)
-		target->events->rotated(target);
+	advance(session);
 }
 
 static void on_boot_timer(evutil_socket_t fd, short what, void *arg)
 {
-	begin_turn(arg);
+	struct session *session = arg;
+	session->turn_wanted = true;
+	advance(session);
 }
 
 static int jvm_check(const struct collector_settings *settings, struct error *err)
@@ -160,12 +235,13 @@ static int jvm_start(const struct collector_host *host, struct target *target, s
 		return error_set(err, ENOMEM, "cannot profile the JVM");
 	*session = (struct session){
 		.target = target,
-		.workers = host->workers,
+		.host = *host,
 		.boot_timer = evtimer_new(host->loop, on_boot_timer, session),
 		.boot_wait = FIRST_BOOT_WAIT,
+		.outside.on_answer = on_outside_answer,
 		.work = { .run = run_turn, .done = end_turn },
 	};
-	jvm_link_init(&session->link, target->process);
+	jvm_link_init(&session->link, target->process, host->state_fd);
 	if (!session->boot_timer)
 		return error_set(err, ENOMEM, "cannot profile the JVM");
 	target->session = session;
@@ -176,20 +252,22 @@ static int jvm_start(const struct collector_host *host, struct target *target, s
 static void jvm_rotate(struct target *target)
 {
 	struct session *session = target->session;
-	if (!session->busy && session->windows_to_skip) {
+	session->rotate_owed = true;
+	// A reload may have brought the cure.
+	if (!session->busy && session->windows_to_skip &&
+	    target->settings.jvm.engine == session->turn.settings.jvm.engine)
 		session->windows_to_skip--;
-		target->events->rotated(target);
-		return;
-	}
-	session->rotate_wanted = true;
-	begin_turn(session);
+	else
+		session->turn_wanted = true;
+	outside_rotate(&session->outside);
+	advance(session);
 }
 
 static void jvm_stop(struct target *target)
 {
 	struct session *session = target->session;
 	session->stop_wanted = true;
-	begin_turn(session);
+	advance(session);
 }
 
 const struct collector_ops jvm_collector = {

@@ -8,6 +8,8 @@ struct jvm_facts {
 	pid_t ns_pid;
 	struct credentials credentials;
 	char library[SETTINGS_PATH_SIZE]; // our async-profiler, if it is loaded already
+	struct error library_conflict;	  // why async-profiler must not be loaded, or ""
+	bool musl;
 };
 
 /**

@@ -2,223 +2,153 @@
 
 #include <sys/stat.h>
 
-#include "base/clock.h"
 #include "base/drops.h"
 #include "base/text.h"
 #include "collectors/jvm/async_profiler.h"
+#include "collectors/jvm/crashes.h"
 #include "collectors/jvm/library.h"
-#include "discovery/as_user.h"
-#include "discovery/in_root.h"
-#include "jfr/jfr.h"
+#include "discovery/cgroup_files.h"
 
-#define ATTACH_TIMEOUT (10 * NS_PER_SEC)
-#define CHILD_TIMEOUT (ATTACH_TIMEOUT + 2 * NS_PER_SEC)
-#define MAX_RECORDING_SIZE (1024 * MIB)
+// A first attach costs a JVM tens of megabytes, and up to a second of CPU.
+#define MAX_FIRST_ATTACHES 2
+#define MIN_HEADROOM 64000000
+#define MIN_FREE_TMP (2 * MIB)
 
-/** What the child reports. Its descriptors are the workspace, then the finished recordings. */
-struct report {
-	char library[SETTINGS_PATH_SIZE];
-	bool recording;
-	bool expired;	     // the recording had ended by itself
-	unsigned n_orphans;  // recordings of a killed agent
-	unsigned n_vanished; // recordings of ours that were not there
-};
+static atomic_int n_first_attaches;
 
-struct visit {
-	struct as_user_call call;
-	const struct jvm_link *link;
-	const struct jvm_turn *turn;
-	bool probed; // just now, so the JVM may be signalled
-	bool ended;
-	struct buf library; // empty if the JVM has it already
-	struct report report;
-};
-
-void jvm_link_init(struct jvm_link *link, const struct process *process)
+void jvm_link_init(struct jvm_link *link, const struct process *process, int state_fd)
 {
 	*link = (struct jvm_link){
 		.process = process,
+		.state_fd = state_fd,
 		.known_since = clock_monotonic(),
 		.tmp_fd = -1,
-		.workspace_fd = -1,
+		.lease_fd = -1,
 	};
 }
 
 void jvm_link_deinit(struct jvm_link *link)
 {
 	closep(&link->tmp_fd);
-	closep(&link->workspace_fd);
+	closep(&link->lease_fd);
 }
 
-static void child_hand_over(struct visit *visit, const struct workspace *workspace,
-			    const struct recording_list *finished)
+const struct jvm_engine_ops *jvm_link_engine(const struct jvm_link *link)
 {
-	struct as_user_call *call = &visit->call;
-	for (size_t i = 0; i < finished->count; i++) {
-		// An earlier agent's recording belongs to no window of ours.
-		int fd = visit->link->recording ? open_regular_at(workspace->fd, finished->names[i])
-						: -1;
-		if (fd >= 0)
-			call->reply_fds[call->n_reply_fds++] = fd;
-		else
-			visit->report.n_orphans++;
-		unlinkat(workspace->fd, finished->names[i], 0);
-	}
-	visit->report.n_vanished = visit->link->recording && !finished->count;
+	return engine_of_recording(link->state.recording);
 }
 
-static int child_rotate(struct visit *visit, const struct attach *attach,
-			const struct workspace *workspace, struct error *err)
+static void read_finished(struct jvm_link *link, struct jvm_turn *turn, int fd, const char *name,
+			  bool ended)
 {
-	struct report *report = &visit->report;
-	struct async_profiler profiler = { attach, workspace, report->library };
-	bool starts = !visit->ended && !visit->turn->last, was_running = true;
-	int r = 0;
-	if (*report->library && !visit->ended)
-		r = async_profiler_stop(&profiler, &was_running, err);
-	else if (starts)
-		r = workspace_install_library(workspace, &visit->library, report->library, err);
-	if (r < 0)
-		return r;
-	report->expired = report->recording && !was_running;
-
-	// Only list them now, and open them afterwards: the JVM is not being profiled meanwhile.
-	struct recording_list finished;
-	workspace_list_recordings(workspace, &finished);
-	report->recording = false;
-	if (starts) {
-		r = async_profiler_start(&profiler, &visit->turn->settings,
-					 visit->turn->interval_ns, err);
-		// A JVM that did not answer in time will still run the command.
-		report->recording = r == 0 || r == -ETIMEDOUT;
-	}
-	child_hand_over(visit, workspace, &finished);
-	return r;
-}
-
-static int child_visit(struct as_user_call *call, struct error *err)
-{
-	struct visit *visit = CONTAINER_OF(call, struct visit, call);
-	const struct jvm_link *link = visit->link;
-	struct attach attach = {
-		.process = link->process,
-		.ns_pid = link->facts.ns_pid,
-		.tmp_fd = link->tmp_fd,
-		.deadline = clock_monotonic() + ATTACH_TIMEOUT,
-		.may_wake = visit->probed && !link->ignored_wake,
-	};
-	struct workspace workspace;
-	int r = workspace_open(link->tmp_fd, attach.ns_pid, link->process, link->workspace_fd,
-			       &workspace, err);
-	if (r < 0)
-		return r;
-	call->reply_fds[call->n_reply_fds++] = workspace.fd;
-	if (link->workspace_fd < 0)
-		workspace_sweep(&workspace);
-
-	r = child_rotate(visit, &attach, &workspace, err);
-	if (visit->ended)
-		attach_clean_up(&attach);
-	// A JVM that has yet to run a command would complain, in its own output, of a missing log.
-	if (visit->turn->last && r != -ETIMEDOUT && !(r == -ENOTCONN && !visit->probed))
-		workspace_remove(&workspace);
-	return r;
-}
-
-static int read_recording(struct jvm_turn *turn, int fd, struct error *err)
-{
+	const struct jvm_settings *settings = &link->recorded.jvm;
 	struct stat st;
-	if (fstat(fd, &st) == 0 && (size_t)st.st_size > MAX_RECORDING_SIZE)
-		return error_say(err, EFBIG, "it is larger than %zu MiB", MAX_RECORDING_SIZE / MIB);
-
-	struct jfr_options options = {
-		.types = turn->recorded_events,
-		.thread_names = turn->settings.thread_names,
-		.line_numbers = true,
-		.alloc_interval = ASYNC_PROFILER_ALLOC_INTERVAL,
-	};
-	CLEANUP(input_destroyp) struct input *input = NULL;
-	CLEANUP(profile_unrefp) struct profile *profile = NULL;
-	struct jfr_summary summary;
-	int r = input_from_fd(fd, &input, err)
-			?: jfr_read(input, &options, &profile, &summary, err);
-	if (r != 0)
-		return r;
-
-	if (!turn->profile)
-		turn->profile = TAKE_PTR(profile);
-	else if ((r = profile_merge(turn->profile, profile)) < 0)
-		return profile_error(err, r);
-	return *summary.warning.message ? error_say(err, EIO, "%s", summary.warning.message) : 0;
+	link->last_size = fstat(fd, &st) == 0 ? st.st_size : 0;
+	turn->profile_engine = engine_of_recording(name);
+	if (recording_read(fd, turn->profile_engine, &link->recorded, &link->seen, &turn->profile,
+			   &turn->loss) < 0) {
+		error_prepend(&turn->loss, "cannot read all of the recording%s",
+			      ended ? " (was the JVM killed?)" : "");
+		drops_add(DROP_RECORDING_UNREADABLE, 1);
+		// A JVM that exits finishes its recording. One that crashes or is killed does not.
+		link->died = ended;
+	}
+	struct error err;
+	if (*settings->keep_dir && link->last_size &&
+	    recording_keep(fd, turn->service, link->process->pid, settings, &err) < 0) {
+		turn->loss = err;
+		drops_add(DROP_FILE_WRITE_FAILED, 1);
+	}
 }
 
-static void take_report(struct jvm_link *link, struct jvm_turn *turn, struct visit *visit)
+static void finish_profile(struct jvm_link *link, struct jvm_turn *turn)
 {
-	const struct report *report = &visit->report;
-	link->recording = report->recording;
-	drops_add(DROP_RECORDING_LOST, report->n_orphans + report->n_vanished);
-	if (report->n_vanished)
+	struct proc_stat stat;
+	int64_t before = link->cpu_ns_before;
+	bool counted = proc_read_stat(link->process->proc_fd, &stat) == 0;
+	if (counted)
+		link->cpu_ns_before = stat.cpu_ns;
+	if (!turn->profile)
+		return;
+	if (link->recorded.jvm.drop_idle)
+		recording_drop_idle(turn->profile);
+	if (counted && turn->profile_engine == &flight_recorder_engine &&
+	    link->recorded.events & PROFILE_TYPE_BIT(PROFILE_CPU) &&
+	    recording_settle_cpu(turn->profile, stat.cpu_ns - before,
+				 NS_PER_SEC / link->recorded.rate) < 0)
+		drops_add(DROP_OUT_OF_MEMORY, 1);
+}
+
+static void take_report(struct jvm_link *link, struct jvm_turn *turn, struct rotation *rotation)
+{
+	const struct rotation_report *report = &rotation->report;
+	bool was_recording = jvm_link_engine(link);
+	bool changed = !str_eq(link->state.recording, report->state.recording);
+	link->state = report->state;
+	drops_add(DROP_RECORDING_LOST, report->n_orphans + report->vanished);
+	if (report->vanished)
 		error_format(&turn->loss, 0, "the recording was removed from the JVM's /tmp");
 	else if (report->expired)
 		error_format(&turn->loss, 0, "the recording had ended before it was collected");
 
-	for (size_t i = 0; i < visit->call.n_reply_fds; i++) {
-		CLEANUP(closep) int fd = visit->call.reply_fds[i];
-		if (i == 0) {
-			closep(&link->workspace_fd);
-			link->workspace_fd = TAKE_FD(fd);
-		} else if (read_recording(turn, fd, &turn->loss) < 0) {
-			error_prepend(&turn->loss, "cannot read all of the recording%s",
-				      visit->ended ? " (was the JVM killed?)" : "");
-			drops_add(DROP_RECORDING_UNREADABLE, 1);
+	for (size_t i = 0; i < rotation->call.n_reply_fds; i++) {
+		CLEANUP(closep) int fd = rotation->call.reply_fds[i];
+		if (i > 0) {
+			read_finished(link, turn, fd, report->finished.names[i - 1],
+				      rotation->ended);
+		} else {
+			closep(&link->lease_fd);
+			link->lease_fd = TAKE_FD(fd);
 		}
 	}
+	if (report->finished.count || report->vanished || (changed && !was_recording))
+		finish_profile(link, turn);
+	if (changed && jvm_link_engine(link))
+		link->recorded = *rotation->settings;
 }
 
-static int prepare(struct jvm_link *link, struct visit *visit, struct error *err)
+/** The checks before anything is first started in a JVM. */
+static int check_first_attach(const struct jvm_link *link, const struct jvm_turn *turn,
+			      struct error *err)
+{
+	int r = crashes_check(link->state_fd, turn->service, err);
+	int64_t headroom = r < 0 ? 0 : cgroup_memory_headroom(link->process);
+	if (r == 0 && headroom < MIN_HEADROOM)
+		r = error_say(err, ENOMEM,
+			      "the JVM is within %d MB of its memory limit, and attach needs %d MB",
+			      (int)(MAX(headroom, 0) / 1000000), MIN_HEADROOM / 1000000);
+	return r;
+}
+
+static int supply_library(struct jvm_link *link, struct rotation *rotation, struct error *err)
+{
+	if (*link->facts.library_conflict.message)
+		return error_say(err, ENOEXEC, "%s", link->facts.library_conflict.message);
+	if (*link->state.memory.library)
+		return 0;
+	for (size_t i = 0; i < N_LIBRARY_PLACES; i++)
+		rotation->supply.place_fds[i] = process_resolve(link->process, library_places[i]);
+	return library_read(&rotation->settings->jvm, &rotation->supply.bytes, err) < 0 ? -ENOEXEC
+											: 0;
+}
+
+static void rotation_deinit(struct rotation *rotation)
+{
+	buf_deinit(&rotation->supply.bytes);
+	for (size_t i = 0; i < N_LIBRARY_PLACES; i++)
+		closep(&rotation->supply.place_fds[i]);
+}
+
+static int probe(struct jvm_link *link, struct error *err)
 {
 	int r = jvm_probe(link->process, clock_monotonic() - link->known_since, &link->facts, err);
 	if (r < 0)
 		return r;
+	str_copy(link->state.memory.library, SETTINGS_PATH_SIZE, link->facts.library);
 	if (link->tmp_fd < 0 && (link->tmp_fd = process_resolve(link->process, "/tmp")) < 0)
-		return error_set(err, -link->tmp_fd, "cannot open the JVM's /tmp");
-	if (*link->facts.library || visit->turn->last)
-		return 0;
-	return library_read(&visit->turn->settings.jvm, &visit->library, err);
-}
-
-static int visit_jvm(struct jvm_link *link, struct jvm_turn *turn, bool probe)
-{
-	struct visit visit = {
-		.link = link,
-		.turn = turn,
-		.ended = process_has_ended(link->process),
-		.library = BUF_INIT(LIBRARY_MAX_SIZE),
-	};
-	visit.probed = probe && !visit.ended;
-	int r = visit.probed ? prepare(link, &visit, &turn->err) : 0;
-
-	if (r == 0 && link->tmp_fd >= 0) {
-		visit.report.recording = link->recording;
-		str_copy(visit.report.library, sizeof(visit.report.library), link->facts.library);
-		visit.call = (struct as_user_call){
-			.credentials = link->facts.credentials,
-			.timeout_ns = CHILD_TIMEOUT,
-			.run = child_visit,
-			.lent_fds = { link->process->proc_fd, link->tmp_fd, link->workspace_fd },
-			.n_lent_fds = 3,
-			.reply = &visit.report,
-			.reply_size = sizeof(visit.report),
-		};
-		r = as_user(&visit.call, &turn->err);
-		link->ignored_wake |= r == -ENOMSG;
-		if (visit.report.recording)
-			str_copy(link->facts.library, sizeof(link->facts.library),
-				 visit.report.library);
-		take_report(link, turn, &visit);
-	}
-	buf_deinit(&visit.library);
-	return r;
+		return error_set(err, -link->tmp_fd,
+				 "cannot open the JVM's /tmp, which attach needs");
+	return 0;
 }
 
 /** Wait a little for a JVM that has closed its socket to finish exiting. */
@@ -229,34 +159,78 @@ static bool is_ending(const struct process *process)
 	return process_has_ended(process);
 }
 
-static int take_turn(struct jvm_link *link, struct jvm_turn *turn)
+/** Rotate with this engine, or with NULL only stop. The JVM is signalled only right after a probe.
+ */
+static int visit(struct jvm_link *link, struct jvm_turn *turn, const struct jvm_engine_ops *engine,
+		 bool probes)
 {
-	if (turn->last && link->workspace_fd < 0)
-		return 0;
-	// Commands and signals would only pile up for it.
-	struct proc_stat stat;
-	if (!link->process->ended && proc_read_stat(link->process->proc_fd, &stat) == 0 &&
-	    (stat.state == 'T' || stat.state == 't'))
-		return error_say(&turn->err, ETIMEDOUT, "the JVM is stopped");
+	struct collector_settings settings = turn->settings;
+	if (engine == &async_profiler_engine)
+		settings.events &= ~link->refused_events;
+	CLEANUP(rotation_deinit)
+	struct rotation rotation = {
+		.process = link->process,
+		.supply = { BUF_INIT(LIBRARY_MAX_SIZE), { -1, -1, -1 } },
+		.ended = process_has_ended(link->process),
+		.engine = engine,
+		.settings = &settings,
+		.interval_ns = turn->interval_ns,
+		.room_needed = MIN_FREE_TMP + 4 * link->last_size,
+	};
+	probes &= !rotation.ended;
+	bool starts = engine && !rotation.ended;
+	int r = probes ? probe(link, &turn->err) : 0;
+	if (r == 0 && starts && !link->injected_at)
+		r = check_first_attach(link, turn, &turn->err);
+	if (r == 0 && starts && !(settings.events & engine->events))
+		r = error_say(&turn->err, ENOEXEC, "%s records none of the chosen events here",
+			      engine->name);
+	if (r == 0 && starts && engine == &async_profiler_engine)
+		r = supply_library(link, &rotation, &turn->err);
+	if (r < 0 || link->tmp_fd < 0)
+		return r;
 
-	// While all goes well the JVM's maps, which can be long, are not read again.
-	bool probe = !link->recording && !turn->last;
-	int r = visit_jvm(link, turn, probe);
-	bool cut_off = r == -ENOTCONN || r == -ECONNRESET || r == -EPIPE;
-	if (cut_off && !probe)
-		r = visit_jvm(link, turn, !is_ending(link->process));
+	rotation.ns_pid = link->facts.ns_pid;
+	rotation.credentials = link->facts.credentials;
+	rotation.tmp_fd = link->tmp_fd;
+	rotation.lease_fd = link->lease_fd;
+	rotation.may_wake = probes && !link->ignored_wake;
+	rotation.report.state = link->state;
+	r = rotation_run(&rotation, &turn->err);
+	link->ignored_wake |= r == -ENOMSG;
+	take_report(link, turn, &rotation);
+	// Its last word can be to the very command that was to start a recording.
+	link->died |= rotation.report.cut_short && is_ending(link->process);
+	if (!link->injected_at && (jvm_link_engine(link) || link->died))
+		link->injected_at = clock_monotonic();
+	return r;
+}
+
+static bool is_cut_off(int result)
+{
+	return result == -ENOTCONN || result == -ECONNRESET || result == -EPIPE;
+}
+
+static int use_engine(struct jvm_link *link, struct jvm_turn *turn,
+		      const struct jvm_engine_ops *engine)
+{
+	// While all goes well the JVM's maps, which can be long, are not read again. musl would
+	// load a library afresh if its file had been replaced, so there they are.
+	bool probes = (engine && engine != jvm_link_engine(link)) || link->facts.musl;
+	int r = visit(link, turn, engine, probes);
+	if (is_cut_off(r) && !probes)
+		r = visit(link, turn, engine, !is_ending(link->process));
 	return r;
 }
 
 /** An event that the JVM cannot record must not cost the others. */
-static int take_turn_with_possible_events(struct jvm_link *link, struct jvm_turn *turn)
+static int use_async_profiler(struct jvm_link *link, struct jvm_turn *turn)
 {
-	unsigned *events = &turn->settings.events;
 	for (;;) {
-		*events = (*events & ~link->refused_events) ?: *events;
-		int r = take_turn(link, turn);
-		unsigned refused = r == -EIO ? async_profiler_refused_events(&turn->err) : 0;
-		if (!(*events & refused) || !(*events & ~refused & ~link->refused_events))
+		int r = use_engine(link, turn, &async_profiler_engine);
+		unsigned refused = r == -ENOEXEC ? async_profiler_refused_events(&turn->err) : 0;
+		unsigned left = turn->settings.events & ~link->refused_events;
+		if (!(left & refused) || !(left & ~refused))
 			return r;
 		link->refused_events |= refused;
 		link->refusal = turn->err;
@@ -266,18 +240,75 @@ static int take_turn_with_possible_events(struct jvm_link *link, struct jvm_turn
 	}
 }
 
+static int use_best_engine(struct jvm_link *link, struct jvm_turn *turn)
+{
+	enum jvm_engine choice = turn->settings.jvm.engine;
+	if (choice == JVM_ENGINE_JFR)
+		return use_engine(link, turn, &flight_recorder_engine);
+	// Once Flight Recorder is running, async-profiler is not tried again.
+	bool settled = choice == JVM_ENGINE_AUTO && *link->no_async_profiler.message &&
+		       jvm_link_engine(link) == &flight_recorder_engine;
+	if (!settled) {
+		*link->no_async_profiler.message = '\0';
+		int r = use_async_profiler(link, turn);
+		if (r != -ENOEXEC || choice != JVM_ENGINE_AUTO)
+			return r;
+		link->no_async_profiler = turn->err;
+	}
+	int r = use_engine(link, turn, &flight_recorder_engine);
+	if (r < 0 && !jvm_link_engine(link)) {
+		struct error second = turn->err;
+		error_format(&turn->err, 0, "%.350s; %.400s", link->no_async_profiler.message,
+			     second.message);
+	}
+	return r;
+}
+
+static int take_turn(struct jvm_link *link, struct jvm_turn *turn)
+{
+	if (turn->last && link->lease_fd < 0)
+		return 0;
+	// Commands and signals would only pile up for it.
+	if (!process_has_ended(link->process) && process_is_frozen(link->process))
+		return error_say(&turn->err, ETIMEDOUT, "the JVM is stopped or frozen");
+	if (turn->last)
+		return use_engine(link, turn, NULL);
+	if (link->injected_at)
+		return use_best_engine(link, turn);
+
+	int r = ++n_first_attaches > MAX_FIRST_ATTACHES
+			? error_say(&turn->err, EAGAIN, "other JVMs are being attached first")
+			: use_best_engine(link, turn);
+	n_first_attaches--;
+	return r;
+}
+
+static void judge_survival(struct jvm_link *link, const struct jvm_turn *turn, bool ended)
+{
+	if (link->judged || !link->injected_at)
+		return;
+	bool young = clock_monotonic() - link->injected_at <= CRASH_WINDOW;
+	link->judged = !young || (ended && link->died);
+	if (young && link->judged)
+		crashes_add(link->state_fd, turn->service);
+	else if (link->judged)
+		crashes_forgive(link->state_fd, turn->service);
+}
+
 void jvm_take_turn(struct jvm_link *link, struct jvm_turn *turn)
 {
-	turn->result = take_turn_with_possible_events(link, turn);
+	turn->result = take_turn(link, turn);
+	bool ended = process_has_ended(link->process);
+	judge_survival(link, turn, ended);
 	if (!turn->last) {
-		if (process_has_ended(link->process))
+		if (ended)
 			turn->result = -ESRCH;
 		return;
 	}
-	if (link->recording) {
+	if (jvm_link_engine(link)) {
 		drops_add(DROP_RECORDING_LOST, 1);
 		error_format(&turn->loss, 0, "the last recording is lost: %s", turn->err.message);
 	}
-	link->recording = false;
+	*link->state.recording = '\0';
 	jvm_link_deinit(link);
 }

@@ -1,37 +1,57 @@
-// One turn with a JVM: finish its recording, start the next, and read the finished one. A turn
-// blocks, so it runs on a worker; what touches the JVM's files runs in a child with its user.
+// One turn with a JVM: make sure that attach is safe, choose the engine, rotate its recording, and
+// read the finished one. A turn blocks, so it runs on a worker.
 #pragma once
 
 #include "collectors/jvm/probe.h"
-#include "profile/profile.h"
+#include "collectors/jvm/recording.h"
+#include "collectors/jvm/rotation.h"
 
 /** What lasts from turn to turn. */
 struct jvm_link {
 	const struct process *process;
-	int64_t known_since; // monotonic
+	int state_fd;	     // the agent's state folder, or -1
+	int64_t known_since; // monotonic, like injected_at
 	struct jvm_facts facts;
-	int tmp_fd;	   // the JVM's /tmp; held so that it can be read after the JVM has ended
-	int workspace_fd;  // holds the lock
-	bool recording;	   // a recording of ours has been started, and not yet collected
+	int tmp_fd; // the JVM's /tmp; held so that it can be read after the JVM has ended
+	int lease_fd;
+	struct rotation_state state;
 	bool ignored_wake; // it may have answered with a thread dump, so it is not asked again
 
-	unsigned refused_events; // those that this JVM cannot record
-	struct error refusal;	 // why not
+	int64_t injected_at; // 0 until then
+	bool died;	     // it ended without finishing its recording
+	bool judged;	     // whether it survived that is settled
+
+	struct error no_async_profiler; // why `auto` has passed it over, or ""
+	unsigned refused_events;	// those that async-profiler cannot record in this JVM
+	struct error refusal;		// why not
+
+	// Of the running recording.
+	struct collector_settings recorded;
+	int64_t cpu_ns_before;
+	struct jfr_seen_chunks seen;
+	size_t last_size;
 };
 
 struct jvm_turn {
-	struct collector_settings settings; // the turn takes out the refused events
-	unsigned recorded_events;	    // those of the recording that ends
+	struct collector_settings settings;
+	char service[SERVICE_NAME_SIZE];
 	int64_t interval_ns;
 	bool last; // start no recording, and clean up
 
-	int result; // as from jvm_probe(); -EBUSY if another agent has the JVM; -ESRCH if it ended
+	// -EAGAIN: ask again soon. -EBUSY: another agent has the JVM. -ETIMEDOUT: it does not
+	// answer. -ESRCH: it has ended. Any other failure means that it cannot be recorded from
+	// inside.
+	int result;
 	struct error err;
 	struct profile *profile; // may be set even after a failure
-	struct error loss;	 // "" unless data was lost
+	const struct jvm_engine_ops *profile_engine;
+	struct error loss; // "" unless data was lost
 };
 
-void jvm_link_init(struct jvm_link *link, const struct process *process);
+void jvm_link_init(struct jvm_link *link, const struct process *process, int state_fd);
 void jvm_link_deinit(struct jvm_link *link);
+
+/** The engine that is recording, or NULL. */
+const struct jvm_engine_ops *jvm_link_engine(const struct jvm_link *link);
 
 void jvm_take_turn(struct jvm_link *link, struct jvm_turn *turn);

@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -16,8 +17,11 @@
 
 #define USER_FOLDER ".stoker-%u"
 #define LIBRARY_PREFIX "libasyncProfiler-"
+#define LEASE_FILE "lease"
 #define MAX_FOLDER_ENTRIES 4096
 #define ABANDONED_AFTER_SECONDS 3600
+
+const char *const library_places[N_LIBRARY_PLACES] = { "/tmp", "/var/tmp", "/dev/shm" };
 
 static int open_folder(int dir_fd, const char *name)
 {
@@ -46,31 +50,96 @@ static bool is_same_file(int a, int b)
 	       first.st_ino == second.st_ino;
 }
 
-int workspace_open(int tmp_fd, pid_t ns_pid, const struct process *process, int held_fd,
-		   struct workspace *ret, struct error *err)
+static bool lease_is_live(int fd)
 {
-	int len = snprintf(ret->path, sizeof(ret->path), "/tmp/" USER_FOLDER, geteuid());
-	CLEANUP(closep)
-	int user_fd = make_private_folder(tmp_fd, path_base(ret->path), ret->path, err);
-	if (user_fd < 0)
-		return user_fd;
+	struct stat st;
+	return fstat(fd, &st) == 0 && st.st_mtime >= time(NULL) && flock(fd, LOCK_SH | LOCK_NB) < 0;
+}
 
+void workspace_renew(const struct workspace *workspace, int64_t lease_ns)
+{
+	struct timespec end = { .tv_sec = (clock_realtime() + lease_ns) / NS_PER_SEC };
+	futimens(workspace->lease_fd, (struct timespec[]){ end, end });
+}
+
+/** A new file each time, since a stuck agent still holds its lock on the old one. */
+static int take_lease(struct workspace *workspace, int held_lease, struct error *err)
+{
+	CLEANUP(closep) int current = open_regular_at(workspace->fd, LEASE_FILE);
+	workspace->lease_fd = held_lease;
+	if (current >= 0 && is_same_file(current, held_lease))
+		return 0;
+	if (current >= 0 && lease_is_live(current))
+		return error_say(err, EBUSY, "another stoker is profiling this JVM");
+
+	unlinkat(workspace->fd, LEASE_FILE, 0);
+	workspace->lease_fd =
+		openat(workspace->fd, LEASE_FILE, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (workspace->lease_fd < 0 || flock(workspace->lease_fd, LOCK_EX | LOCK_NB) < 0)
+		return error_set(err, errno, "cannot create the JVM's %s/" LEASE_FILE,
+				 workspace->path);
+	return 0;
+}
+
+int workspace_open(int tmp_fd, pid_t ns_pid, const struct process *process, int held_lease,
+		   int64_t lease_ns, struct workspace *ret, struct error *err)
+{
+	struct statvfs fs;
+	if (fstatvfs(tmp_fd, &fs) == 0 && (fs.f_flag & ST_RDONLY))
+		return error_say(
+			err, EROFS,
+			"the JVM's /tmp is read-only, so it cannot open an attach socket (mount a "
+			"writable volume at /tmp, such as an emptyDir or a tmpfs)");
+	int len = snprintf(ret->path, sizeof(ret->path), "/tmp/" USER_FOLDER, geteuid());
+	ret->user_fd = make_private_folder(tmp_fd, path_base(ret->path), ret->path, err);
+	if (ret->user_fd < 0)
+		return ret->user_fd;
 	snprintf(ret->name, sizeof(ret->name), "%d-%" PRIu64, ns_pid, process->start_ticks);
 	snprintf(ret->path + len, sizeof(ret->path) - len, "/%s", ret->name);
-	CLEANUP(closep) int fd = make_private_folder(user_fd, ret->name, ret->path, err);
-	if (fd < 0)
-		return fd;
+	ret->fd = make_private_folder(ret->user_fd, ret->name, ret->path, err);
+	if (ret->fd < 0)
+		return ret->fd;
 
-	if (held_fd >= 0 && is_same_file(held_fd, fd))
-		ret->fd = held_fd;
-	else if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-		ret->fd = TAKE_FD(fd);
-	else if (errno == EWOULDBLOCK)
-		return error_say(err, EBUSY, "another stoker is profiling this JVM");
-	else
-		return error_set(err, errno, "cannot lock the JVM's %s", ret->path);
-	ret->user_fd = TAKE_FD(user_fd);
-	return 0;
+	// Two agents must not both find the lease expired.
+	flock(ret->fd, LOCK_EX);
+	int r = take_lease(ret, held_lease, err);
+	if (r == 0)
+		workspace_renew(ret, lease_ns);
+	flock(ret->fd, LOCK_UN);
+	return r;
+}
+
+int workspace_need_room(const struct workspace *workspace, size_t bytes, struct error *err)
+{
+	// A tmpfs with no limit has no blocks at all.
+	struct statvfs fs;
+	if (fstatvfs(workspace->fd, &fs) < 0 || !fs.f_blocks || fs.f_bavail * fs.f_frsize >= bytes)
+		return 0;
+	return error_say(err, ENOSPC, "the JVM's /tmp is too full: recording needs %zu MiB free",
+			 bytes / MIB);
+}
+
+static int write_file(int dir_fd, const char *name, mode_t mode, const void *data, size_t len)
+{
+	unlinkat(dir_fd, name, 0);
+	CLEANUP(closep)
+	int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+	if (fd < 0)
+		return error_code(errno);
+	int r = data ? fd_write_all(fd, data, len) : -posix_fallocate(fd, 0, (off_t)len);
+	if (r < 0)
+		unlinkat(dir_fd, name, 0);
+	return r;
+}
+
+int workspace_write(const struct workspace *workspace, const char *name, const void *data,
+		    size_t len, struct error *err)
+{
+	if (!data && faccessat(workspace->fd, name, F_OK, 0) == 0)
+		return 0;
+	int r = write_file(workspace->fd, name, 0600, data, len);
+	return r < 0 ? error_set(err, -r, "cannot write the JVM's %s/%s", workspace->path, name)
+		     : 0;
 }
 
 static bool has_contents(int dir_fd, const char *name, const struct buf *expected)
@@ -81,47 +150,60 @@ static bool has_contents(int dir_fd, const char *name, const struct buf *expecte
 	       memcmp(buf_str(&found), expected->data, found.len) == 0;
 }
 
-static int write_library(const struct workspace *workspace, const char *name,
-			 const struct buf *library)
-{
-	static const char part[] = "library.part";
-	unlinkat(workspace->fd, part, 0);
-	CLEANUP(closep)
-	int fd = openat(workspace->fd, part, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0500);
-	int r = fd < 0 ? error_code(errno) : fd_write_all(fd, library->data, library->len);
-	if (r == 0 && renameat(workspace->fd, part, workspace->user_fd, name) < 0)
-		r = error_code(errno);
-	if (r < 0)
-		unlinkat(workspace->fd, part, 0);
-	return r;
-}
-
-int workspace_install_library(const struct workspace *workspace, const struct buf *library,
-			      char path[static SETTINGS_PATH_SIZE], struct error *err)
+static int install_in(int place_fd, const char *place, const struct buf *library,
+		      char path[static SETTINGS_PATH_SIZE], struct error *err)
 {
 	struct statvfs fs;
-	if (fstatvfs(workspace->user_fd, &fs) == 0 && (fs.f_flag & ST_NOEXEC))
-		return error_say(
-			err, ENOEXEC,
-			"the JVM's /tmp is mounted noexec, so it cannot load async-profiler");
-
-	snprintf(path, SETTINGS_PATH_SIZE,
-		 "/tmp/" USER_FOLDER "/" LIBRARY_PREFIX "%016" PRIx64 ".so", geteuid(),
+	if (fstatvfs(place_fd, &fs) == 0 && (fs.f_flag & ST_NOEXEC))
+		return error_say(err, ENOEXEC,
+				 "the JVM's %s is mounted noexec, so it cannot load async-profiler",
+				 place);
+	int len = snprintf(path, SETTINGS_PATH_SIZE, "%s/" USER_FOLDER, place, geteuid());
+	CLEANUP(closep) int fd = make_private_folder(place_fd, path_base(path), path, err);
+	if (fd < 0)
+		return fd;
+	snprintf(path + len, SETTINGS_PATH_SIZE - len, "/" LIBRARY_PREFIX "%016" PRIx64 ".so",
 		 hash_stable(library->data, library->len));
+
 	// One writer at a time: a JVM may already have loaded the file that a rename would replace.
-	flock(workspace->user_fd, LOCK_EX);
-	int r = has_contents(workspace->user_fd, path_base(path), library)
-			? 0
-			: write_library(workspace, path_base(path), library);
-	flock(workspace->user_fd, LOCK_UN);
+	flock(fd, LOCK_EX);
+	if (has_contents(fd, path_base(path), library))
+		return 0;
+	static const char part[] = "library.part";
+	int r = write_file(fd, part, 0500, library->data, library->len);
+	if (r == 0 && renameat(fd, part, fd, path_base(path)) < 0)
+		r = error_code(errno);
 	return r < 0 ? error_set(err, -r, "cannot write the JVM's %s", path) : 0;
 }
 
-bool workspace_owns_library(uid_t uid, const char *path)
+int workspace_install_library(const struct library_supply *supply,
+			      char path[static SETTINGS_PATH_SIZE], struct error *err)
 {
+	// Only the reason for /tmp is worth telling.
+	for (size_t i = 0; i < N_LIBRARY_PLACES; i++) {
+		struct error ignored;
+		if (install_in(supply->place_fds[i], library_places[i], &supply->bytes, path,
+			       i ? &ignored : err) == 0)
+			return 0;
+	}
+	return -ENOEXEC;
+}
+
+bool workspace_find_library(uid_t uid, const char *mapped, char path[static SETTINGS_PATH_SIZE])
+{
+	// The maps show a chroot's paths from outside, and a link's target.
 	char middle[WORKSPACE_NAME_SIZE];
 	snprintf(middle, sizeof(middle), "/" USER_FOLDER "/" LIBRARY_PREFIX, uid);
-	return strstr(path, middle);
+	const char *rest = strstr(mapped, middle), *place = library_places[0];
+	if (!rest)
+		return false;
+	for (size_t i = 1; i < N_LIBRARY_PLACES; i++) {
+		size_t len = strlen(library_places[i]);
+		if ((size_t)(rest - mapped) >= len && str_after(rest - len, library_places[i]))
+			place = library_places[i];
+	}
+	snprintf(path, SETTINGS_PATH_SIZE, "%s%s", place, rest);
+	return true;
 }
 
 static void for_each_entry(int dir_fd, void (*visit)(int dir_fd, const char *name, void *context),
@@ -143,14 +225,21 @@ static void for_each_entry(int dir_fd, void (*visit)(int dir_fd, const char *nam
 static void note_recording(int dir_fd, const char *name, void *context)
 {
 	struct recording_list *list = context;
-	if (str_ends_with(name, ".jfr") && list->count < ARRAY_SIZE(list->names))
+	// The name goes into commands for the JVM.
+	size_t len = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
+	if (!str_eq(name + len, ".jfr") || strlen(name) >= WORKSPACE_NAME_SIZE)
+		return;
+	for (size_t i = 0; i < list->count; i++) {
+		if (str_eq(list->names[i], name))
+			return;
+	}
+	if (list->count < ARRAY_SIZE(list->names))
 		str_copy(list->names[list->count++], WORKSPACE_NAME_SIZE, name);
 }
 
-void workspace_list_recordings(const struct workspace *workspace, struct recording_list *ret)
+void workspace_list_recordings(const struct workspace *workspace, struct recording_list *list)
 {
-	ret->count = 0;
-	for_each_entry(workspace->fd, note_recording, ret);
+	for_each_entry(workspace->fd, note_recording, list);
 }
 
 static void remove_file(int dir_fd, const char *name, void *context)
@@ -172,9 +261,10 @@ void workspace_remove(const struct workspace *workspace)
 static void remove_if_abandoned(int dir_fd, const char *name, void *context)
 {
 	CLEANUP(closep) int fd = open_folder(dir_fd, name);
+	CLEANUP(closep) int lease = open_regular_at(fd, LEASE_FILE);
 	struct stat st;
 	if (fd >= 0 && fstat(fd, &st) == 0 && time(NULL) - st.st_mtime > ABANDONED_AFTER_SECONDS &&
-	    flock(fd, LOCK_EX | LOCK_NB) == 0)
+	    !lease_is_live(lease))
 		remove_folder(dir_fd, name, fd);
 }
 

@@ -60,7 +60,9 @@ static bool deliver(struct target *target, struct order *order)
 		if (crop->profile && !profile_is_empty(crop->profile)) {
 			any = true;
 			target->events->collected(target,
-						  crop->has_own_identity ? &crop->identity : NULL,
+						  (struct provenance){ crop->has_own_identity
+									       ? &crop->identity
+									       : NULL },
 						  TAKE_PTR(crop->profile));
 		}
 		crop_destroy(crop);
@@ -71,7 +73,6 @@ static bool deliver(struct target *target, struct order *order)
 
 static void note_state(struct target *target, const struct order *order, bool had_samples)
 {
-	target->engine = order->sampler;
 	if (!(order->settings.events & SAMPLED_EVENTS))
 		target_set_state(target, TARGET_SKIPPED,
 				 "it has only cpu and wall profiles, and neither is on");
@@ -89,6 +90,7 @@ static void finish_order(struct order *order)
 {
 	struct session *session = CONTAINER_OF(order, struct session, order);
 	struct target *target = session->target;
+	target->engine = order->sampler;
 	bool had_samples = deliver(target, order);
 	if (order->result != -ESRCH)
 		note_state(target, order, had_samples);

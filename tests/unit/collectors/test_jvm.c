@@ -2,8 +2,9 @@
 
 #include "base/clock.h"
 #include "collectors/jvm/async_profiler.h"
+#include "collectors/jvm/flight_recorder.h"
 #include "collectors/jvm/perfdata.h"
-#include "profile/profile.h"
+#include "collectors/jvm/recording.h"
 
 static int parse_load(const char *raw, int *code, struct error *err)
 {
@@ -35,24 +36,92 @@ static void load_replies_of_each_jdk(void **state)
 	assert_int_equal(parse_load("hello", &code, &err), -EPROTO);
 }
 
-static void assert_options(unsigned events, int64_t rate, int64_t interval_ns, const char *expected)
+static const struct collector_settings defaults = {
+	.rate = 100,
+	.jvm = { .wall_interval_ns = 50 * NS_PER_MS,
+		 .alloc_interval = 512 * KIB,
+		 .lock_threshold_ns = NS_PER_MS,
+		 .stack_depth = 2048 },
+};
+
+static void assert_options(unsigned events, int64_t rate, enum jvm_cpu_engine cpu_engine,
+			   const char *expected)
 {
 	CLEANUP(buf_deinit) struct buf options = BUF_INIT(ATTACH_MAX_ARGUMENT);
-	struct collector_settings settings = { .events = events, .rate = rate };
-	assert_ok(async_profiler_options(&settings, interval_ns, &options));
-	assert_string_equal(strstr(options.data, "timeout="), expected);
+	struct collector_settings settings = defaults;
+	settings.events = events;
+	settings.rate = rate;
+	settings.jvm.cpu_engine = cpu_engine;
+	assert_ok(async_profiler_options(&settings, &options));
+	assert_string_equal(strstr(options.data, "2048,") + strlen("2048,"), expected);
 }
 
 static void options_follow_the_settings(void **state)
 {
-	assert_options(PROFILE_TYPE_BIT(PROFILE_CPU), 100, 10 * NS_PER_SEC,
-		       "timeout=25,event=ctimer,interval=10000000");
-	assert_options(PROFILE_TYPE_BIT(PROFILE_CPU), 1000, NS_PER_MS,
-		       "timeout=2,event=cpu,interval=1000000");
+	unsigned cpu = PROFILE_TYPE_BIT(PROFILE_CPU);
+	assert_options(cpu, 100, JVM_CPU_AUTO, "event=ctimer,interval=10000000");
+	assert_options(cpu, 1000, JVM_CPU_AUTO, "event=cpu,interval=1000000");
+	assert_options(cpu, 100, JVM_CPU_ITIMER, "event=itimer,interval=10000000");
+	assert_options(cpu, 100, JVM_CPU_FROM_WALL, "wall=50000000");
 	assert_options(PROFILE_TYPE_BIT(PROFILE_WALL) | PROFILE_TYPE_BIT(PROFILE_LOCK), 99,
-		       NS_PER_SEC, "timeout=2,wall=50ms,lock=1ms");
-	assert_options(PROFILE_TYPE_BIT(PROFILE_LIVE), 99, NS_PER_SEC,
-		       "timeout=2,alloc=524288,live");
+		       JVM_CPU_AUTO, "wall=50000000,lock=1000000");
+	assert_options(PROFILE_TYPE_BIT(PROFILE_LIVE), 99, JVM_CPU_AUTO, "alloc=524288,live");
+}
+
+static void flight_recorder_replies(void **state)
+{
+	assert_int_equal(
+		flight_recorder_parse_version("OpenJDK VM version 25.472-b08\nJDK 8.0_472"), 8);
+	assert_int_equal(flight_recorder_parse_version("OpenJDK VM version 25.0.3+9\nJDK 25.0.3"),
+			 25);
+	assert_int_equal(flight_recorder_parse_version("Unknown diagnostic command"), 0);
+
+	assert_false(flight_recorder_has_other_users("No available recordings."));
+	assert_false(flight_recorder_has_other_users(
+		"Recording 3: name=stoker-jfr-1.jfr duration=20s (running)\n"
+		"Recording 4: name=theirs (stopped)\n"));
+	assert_true(
+		flight_recorder_has_other_users("Recording 1: name=1 maxsize=250.0MB (running)"));
+}
+
+static struct profile *two_stacks(enum profile_source source, const char *first, const char *second)
+{
+	struct profile *profile = profile_create();
+	const char *names[] = { first, second, "jdk/internal/misc/Unsafe.park" };
+	uint32_t frames[3], stack;
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		assert_ok(profile_intern_named_frame(profile, names[i], FRAME_JAVA, &frames[i]));
+	for (int i = 0; i < 2; i++) {
+		assert_ok(profile_intern_stack(profile, (uint32_t[]){ frames[i], frames[2] }, 2,
+					       &stack));
+		assert_ok(profile_add(profile, source, stack, (struct measure){ 3, 30 }));
+	}
+	return profile;
+}
+
+static void cpu_is_settled_to_the_kernels_count(void **state)
+{
+	CLEANUP(profile_unrefp) struct profile *under = two_stacks(SOURCE_CPU, "a", "b");
+	assert_ok(recording_settle_cpu(under, 100, 7));
+	assert_int_equal(profile_measure(under, SOURCE_CPU, 0).value, 30);
+	assert_int_equal(profile_measure(under, SOURCE_CPU, 2).value, 40);
+	assert_int_equal(profile_type_total(under, PROFILE_CPU).count, 10);
+
+	CLEANUP(profile_unrefp) struct profile *over = two_stacks(SOURCE_CPU, "a", "b");
+	assert_ok(recording_settle_cpu(over, 30, 7));
+	assert_int_equal(profile_measure(over, SOURCE_CPU, 1).value, 15);
+	assert_int_equal(profile_type_total(over, PROFILE_CPU).value, 30);
+	assert_int_equal(profile_type_total(over, PROFILE_CPU).count, 3);
+}
+
+static void waiting_for_a_lock_is_not_idle(void **state)
+{
+	CLEANUP(profile_unrefp)
+	struct profile *profile = two_stacks(SOURCE_WALL, "Queue.take",
+					     "java/util/concurrent/locks/ReentrantLock.lock");
+	recording_drop_idle(profile);
+	assert_true(measure_is_zero(profile_measure(profile, SOURCE_WALL, 0)));
+	assert_int_equal(profile_type_total(profile, PROFILE_WALL).value, 30);
 }
 
 static void add_counter(struct buf *file, const char *name, const char value[static 8])
@@ -111,6 +180,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(load_replies_of_each_jdk),
 		cmocka_unit_test(options_follow_the_settings),
+		cmocka_unit_test(flight_recorder_replies),
+		cmocka_unit_test(cpu_is_settled_to_the_kernels_count),
+		cmocka_unit_test(waiting_for_a_lock_is_not_idle),
 		cmocka_unit_test(perfdata_tells_booting_and_disabled_attach),
 		cmocka_unit_test(damaged_perfdata_is_read_within_its_bounds),
 	};

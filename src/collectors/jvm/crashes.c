@@ -1,0 +1,63 @@
+// A file has one line for each death: "1 TIME SERVICE", where 1 is the format's version. Lines are
+// only ever appended, in one write, so two threads need no lock.
+#include "collectors/jvm/crashes.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+
+#define FOLDER "crashes"
+#define PATH_SIZE 32
+
+static const char *path_of(const char *service, char path[static PATH_SIZE])
+{
+	snprintf(path, PATH_SIZE, FOLDER "/%016" PRIx64, hash_stable(service, strlen(service)));
+	return path;
+}
+
+static int count_deaths(int state_fd, const char *path)
+{
+	CLEANUP(buf_deinit) struct buf text = BUF_INIT(64 * KIB);
+	int r = file_read_all(state_fd, path, &text), n = 0;
+	for (size_t i = 0; (r == 0 || r == -EFBIG) && i < text.len; i++)
+		n += text.data[i] == '\n';
+	return n;
+}
+
+int crashes_check(int state_fd, const char *service, struct error *err)
+{
+	char path[PATH_SIZE];
+	int n = count_deaths(state_fd, path_of(service, path));
+	if (n < CRASH_LIMIT)
+		return 0;
+	return error_say(
+		err, ENOTSUP,
+		"%d JVMs of this service died within a minute of being attached, so no more "
+		"are (to try again, delete %s in the state folder)",
+		n, path);
+}
+
+void crashes_add(int state_fd, const char *service)
+{
+	if (state_fd < 0)
+		return;
+	char path[PATH_SIZE], now[CLOCK_TEXT_SIZE];
+	mkdirat(state_fd, FOLDER, 0700);
+	CLEANUP(closep)
+	int fd = openat(state_fd, path_of(service, path), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
+			0600);
+	if (fd < 0 || dprintf(fd, "1 %s %s\n", clock_format(clock_realtime(), now), service) < 0)
+		log_warn("cannot write %s in the state folder: %s", path, strerror(errno));
+}
+
+void crashes_forgive(int state_fd, const char *service)
+{
+	char path[PATH_SIZE];
+	if (count_deaths(state_fd, path_of(service, path)) < CRASH_LIMIT)
+		unlinkat(state_fd, path, 0);
+}

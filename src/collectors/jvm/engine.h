@@ -1,0 +1,42 @@
+// What records inside a JVM: async-profiler or the JDK's Flight Recorder, behind one table. The
+// operations run in the child that has the JVM's user.
+#pragma once
+
+#include "collectors/jvm/attach.h"
+#include "collectors/jvm/workspace.h"
+
+/** What engines keep from turn to turn. It holds no pointers, since it comes back from the child.
+ */
+struct engine_memory {
+	char library[SETTINGS_PATH_SIZE]; // the async-profiler that the JVM has, as it sees the
+					  // path
+	int jdk_version;		  // 0 until Flight Recorder has been set up
+};
+
+struct jvm_access {
+	const struct attach *attach;
+	const struct workspace *workspace;
+	struct engine_memory *memory;
+	const struct library_supply *supply;
+};
+
+struct recording_plan {
+	const char *name; // of its file in the workspace
+	const struct collector_settings *settings;
+	int64_t timeout_s; // it ends by itself then, so that a killed agent leaves nothing running
+};
+
+struct jvm_engine_ops {
+	const char *name; // also the label's value, and the start of its recordings' names
+	unsigned events;  // PROFILE_TYPE_BIT()s
+	bool overlaps;	  // the next recording starts before the last one stops
+
+	/** -ENOEXEC if this engine cannot work in this JVM; other errors are the attach's. */
+	int (*start)(const struct jvm_access *access, const struct recording_plan *plan,
+		     struct error *err);
+	/** Finish a recording's file. *ret_was_running is false if it had ended by itself. */
+	int (*stop)(const struct jvm_access *access, const char *name, bool *ret_was_running,
+		    struct error *err);
+};
+
+extern const struct jvm_engine_ops async_profiler_engine, flight_recorder_engine;

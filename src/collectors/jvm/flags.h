@@ -1,0 +1,11 @@
+// Looking for a flag wherever a JVM takes its options from, for JVMs that publish no counters.
+#pragma once
+
+#include "discovery/process.h"
+
+/**
+ * Whether the text is in the process's arguments or environment, or in a file that they name with
+ * @, -XX:VMOptionsFile= or -XX:Flags=. It errs on the side of yes: a file that
+ * is named and cannot be read counts.
+ */
+bool jvm_options_may_contain(const struct process *process, const char *text);

@@ -1,0 +1,97 @@
+#include "collectors/jvm/recording.h"
+
+#include <sys/stat.h>
+
+#include "base/text.h"
+
+#define MAX_RECORDING_SIZE (1024 * MIB)
+
+int recording_read(int fd, const struct jvm_engine_ops *engine,
+		   const struct collector_settings *settings, struct jfr_seen_chunks *seen,
+		   struct profile **profile, struct error *err)
+{
+	struct stat st;
+	if (fstat(fd, &st) == 0 && (size_t)st.st_size > MAX_RECORDING_SIZE)
+		return error_say(err, EFBIG, "it is larger than %zu MiB", MAX_RECORDING_SIZE / MIB);
+
+	struct jfr_options options = {
+		.types = settings->events & engine->events,
+		.thread_names = settings->thread_names,
+		.line_numbers = true,
+		.alloc_interval =
+			engine == &async_profiler_engine ? settings->jvm.alloc_interval : 0,
+		.seen = engine->overlaps ? seen : NULL,
+	};
+	CLEANUP(input_destroyp) struct input *input = NULL;
+	CLEANUP(profile_unrefp) struct profile *part = NULL;
+	struct jfr_summary summary;
+	int r = input_from_fd(fd, &input, err) ?: jfr_read(input, &options, &part, &summary, err);
+	if (r != 0)
+		return r;
+
+	if (!*profile)
+		*profile = TAKE_PTR(part);
+	else if ((r = profile_merge(*profile, part)) < 0)
+		return profile_error(err, r);
+	return *summary.warning.message ? error_say(err, EIO, "%s", summary.warning.message) : 0;
+}
+
+/** Flight Recorder also samples threads that are only waiting for a CPU. */
+static void scale_cpu(struct profile *profile, double factor)
+{
+	// Carrying the remainders over keeps the total, though most stacks have few samples.
+	double count = 0.5;
+	for (uint32_t stack = 0; stack < profile->series[SOURCE_CPU].len; stack++) {
+		struct measure old = profile_measure(profile, SOURCE_CPU, stack);
+		count += (double)old.count * factor;
+		struct measure scaled = { (int64_t)count, (int64_t)((double)old.value * factor) };
+		count -= (double)scaled.count;
+		profile_reduce(profile, SOURCE_CPU, stack, scaled);
+	}
+}
+
+int recording_settle_cpu(struct profile *profile, int64_t kernel_ns, int64_t period_ns)
+{
+	struct measure sampled = profile->series[SOURCE_CPU].total;
+	int64_t gap = kernel_ns - sampled.value;
+	if (gap < 0)
+		scale_cpu(profile, (double)kernel_ns / (double)sampled.value);
+	if (gap <= 0)
+		return 0;
+
+	if (sampled.count && sampled.value >= sampled.count)
+		period_ns = sampled.value / sampled.count;
+	uint32_t frame, stack;
+	int r = profile_intern_named_frame(profile, MARKER_UNSAMPLED, FRAME_OTHER, &frame);
+	if (r == 0)
+		r = profile_intern_stack(profile, &frame, 1, &stack);
+	return r != 0 ? r
+		      : profile_add(profile, SOURCE_CPU, stack,
+				    (struct measure){ (gap + period_ns / 2) / period_ns, gap });
+}
+
+static bool is_idle(const struct profile *profile, uint32_t stack)
+{
+	size_t depth;
+	const uint32_t *frames = profile_stack(profile, stack, &depth);
+	bool waits = false;
+	for (size_t i = 0; i < depth; i++) {
+		const struct frame *frame = profile_frame(profile, frames[i]);
+		const char *name = profile_string(profile, frame->name);
+		if (str_after(name, "java/util/concurrent/locks/Reentrant") ||
+		    str_after(name, "java/util/concurrent/Semaphore"))
+			return false;
+		if (frame->kind == FRAME_JAVA)
+			waits = str_ends_with(name, "/misc/Unsafe.park") ||
+				str_after(name, "java/lang/Object.wait");
+	}
+	return waits;
+}
+
+void recording_drop_idle(struct profile *profile)
+{
+	for (uint32_t stack = 0; stack < profile->series[SOURCE_WALL].len; stack++) {
+		if (is_idle(profile, stack))
+			profile_reduce(profile, SOURCE_WALL, stack, (struct measure){ 0 });
+	}
+}

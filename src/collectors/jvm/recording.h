@@ -1,0 +1,28 @@
+// From a finished recording to the window's profile.
+#pragma once
+
+#include "collectors/jvm/engine.h"
+#include "jfr/jfr.h"
+
+#define MARKER_UNSAMPLED "[unsampled]"
+
+/**
+ * Add a recording to *profile, which is created if it is NULL. `settings` are those that it was
+ * started with. After a failure a part may have been added.
+ */
+int recording_read(int fd, const struct jvm_engine_ops *engine,
+		   const struct collector_settings *settings, struct jfr_seen_chunks *seen,
+		   struct profile **profile, struct error *err) MUST_CHECK;
+
+/**
+ * Make the cpu total the kernel's count: what is missing goes under MARKER_UNSAMPLED, and a surplus
+ * is taken from all stacks alike. Returns what profile_add() can.
+ */
+int recording_settle_cpu(struct profile *profile, int64_t kernel_ns, int64_t period_ns) MUST_CHECK;
+
+/** Take out of the wall profile the stacks that are parked or waiting, but not for a lock. */
+void recording_drop_idle(struct profile *profile);
+
+/** Copy a recording into the folder for kept ones, and remove the oldest beyond its size. */
+int recording_keep(int fd, const char *service, pid_t pid, const struct jvm_settings *settings,
+		   struct error *err) MUST_CHECK;

@@ -1,0 +1,160 @@
+#include "collectors/jvm/rotation.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "discovery/in_root.h"
+
+// Flight Recorder's first start takes seconds in a JVM that is short of CPU.
+#define ATTACH_TIMEOUT (15 * NS_PER_SEC)
+#define CHILD_TIMEOUT (ATTACH_TIMEOUT + 2 * NS_PER_SEC)
+
+const struct jvm_engine_ops *engine_of_recording(const char *name)
+{
+	if (str_after(name, async_profiler_engine.name))
+		return &async_profiler_engine;
+	return str_after(name, flight_recorder_engine.name) ? &flight_recorder_engine : NULL;
+}
+
+/** With a second for the JVM's timer, this is within three windows of any usual length. */
+static int64_t timeout_seconds(const struct rotation *rotation)
+{
+	return MAX(rotation->interval_ns * 5 / 2 / NS_PER_SEC, 2);
+}
+
+static int start_next(struct rotation *rotation, const struct jvm_access *access, struct error *err)
+{
+	// A new name each time, so that no recording overwrites one that is still being read.
+	char name[WORKSPACE_NAME_SIZE];
+	snprintf(name, sizeof(name), "%s-%" PRId64 ".jfr", rotation->engine->name,
+		 clock_realtime());
+	struct recording_plan plan = { name, rotation->settings, timeout_seconds(rotation) };
+	int r = workspace_need_room(access->workspace, rotation->room_needed, err);
+	if (r == 0)
+		r = rotation->engine->start(access, &plan, err);
+	rotation->report.cut_short = r == -ECONNRESET;
+	// A JVM that did not answer in time will still run the command.
+	if (r == 0 || r == -ETIMEDOUT)
+		str_copy(rotation->report.state.recording, WORKSPACE_NAME_SIZE, name);
+	else
+		unlinkat(access->workspace->fd, name, 0);
+	return r;
+}
+
+/** Only recordings that are in the workspace, or that we started, are ever stopped. */
+static int stop_all(struct rotation *rotation, const struct jvm_access *access,
+		    const struct recording_list *list, const char *ours, struct error *err)
+{
+	for (size_t i = 0; i < list->count; i++) {
+		const struct jvm_engine_ops *engine = engine_of_recording(list->names[i]);
+		bool was_running = true;
+		int r = engine ? engine->stop(access, list->names[i], &was_running, err) : 0;
+		if (r < 0)
+			return r;
+		rotation->report.expired |= !was_running && str_eq(list->names[i], ours);
+	}
+	return 0;
+}
+
+static void hand_over(struct rotation *rotation, const struct workspace *workspace,
+		      const struct recording_list *list, const char *ours)
+{
+	struct rotation_report *report = &rotation->report;
+	struct as_user_call *call = &rotation->call;
+	for (size_t i = 0; i < list->count; i++) {
+		// An earlier agent's recording belongs to no window of ours.
+		const char *name = list->names[i];
+		int fd = *ours && engine_of_recording(name) ? open_regular_at(workspace->fd, name)
+							    : -1;
+		if (fd >= 0) {
+			call->reply_fds[call->n_reply_fds++] = fd;
+			str_copy(report->finished.names[report->finished.count++],
+				 WORKSPACE_NAME_SIZE, name);
+		} else if (str_eq(name, ours)) {
+			report->vanished = true;
+		} else {
+			report->n_orphans++;
+		}
+		unlinkat(workspace->fd, name, 0);
+	}
+}
+
+static int rotate(struct rotation *rotation, const struct jvm_access *access, struct error *err)
+{
+	char *running = rotation->report.state.recording, ours[WORKSPACE_NAME_SIZE];
+	str_copy(ours, sizeof(ours), running);
+	struct recording_list old = { .count = *ours != '\0' };
+	str_copy(old.names[0], WORKSPACE_NAME_SIZE, ours);
+	workspace_list_recordings(access->workspace, &old);
+
+	bool starts = rotation->engine && !rotation->ended;
+	bool starts_first = starts && rotation->engine->overlaps &&
+			    engine_of_recording(ours) == rotation->engine;
+	int started = starts_first ? start_next(rotation, access, err) : 0;
+	if (started == -ETIMEDOUT || started == -ENOTCONN)
+		return started;
+	int r = rotation->ended ? 0 : stop_all(rotation, access, &old, ours, err);
+	if (r < 0)
+		return r;
+	if (str_eq(running, ours))
+		*running = '\0';
+	if (starts && !starts_first)
+		started = start_next(rotation, access, err);
+	hand_over(rotation, access->workspace, &old, ours);
+	return started;
+}
+
+static int child_main(struct as_user_call *call, struct error *err)
+{
+	struct rotation *rotation = CONTAINER_OF(call, struct rotation, call);
+	struct rotation_state *state = &rotation->report.state;
+	int64_t lease_ns = (timeout_seconds(rotation) + 1) * NS_PER_SEC;
+	struct workspace workspace;
+	int r = workspace_open(rotation->tmp_fd, rotation->ns_pid, rotation->process,
+			       rotation->lease_fd, lease_ns + CHILD_TIMEOUT, &workspace, err);
+	if (r == -EBUSY) {
+		rotation->report.vanished = *state->recording;
+		*state->recording = '\0';
+	}
+	if (r < 0)
+		return r;
+	call->reply_fds[call->n_reply_fds++] = workspace.lease_fd;
+	if (rotation->lease_fd < 0)
+		workspace_sweep(&workspace);
+
+	struct attach attach = {
+		.process = rotation->process,
+		.ns_pid = rotation->ns_pid,
+		.tmp_fd = rotation->tmp_fd,
+		.deadline = clock_monotonic() + ATTACH_TIMEOUT,
+		.may_wake = rotation->may_wake,
+	};
+	r = rotate(rotation,
+		   &(struct jvm_access){ &attach, &workspace, &state->memory, &rotation->supply },
+		   err);
+	workspace_renew(&workspace, lease_ns);
+	if (rotation->ended)
+		attach_clean_up(&attach);
+	// A JVM that has yet to run a command would complain, in its own output, of missing files.
+	if (!*state->recording && r != -ETIMEDOUT)
+		workspace_remove(&workspace);
+	return r;
+}
+
+int rotation_run(struct rotation *rotation, struct error *err)
+{
+	const int *places = rotation->supply.place_fds;
+	rotation->call = (struct as_user_call){
+		.credentials = rotation->credentials,
+		.timeout_ns = CHILD_TIMEOUT,
+		.run = child_main,
+		.lent_fds = { rotation->process->proc_fd, rotation->tmp_fd, rotation->lease_fd,
+			      places[0], places[1], places[2] },
+		.n_lent_fds = 3 + N_LIBRARY_PLACES,
+		.reply = &rotation->report,
+		.reply_size = sizeof(rotation->report),
+	};
+	return as_user(&rotation->call, err);
+}

@@ -1,0 +1,45 @@
+// The part of a turn that touches the JVM: finish its recordings and start the next. It runs in a
+// short-lived child with the JVM's user.
+#pragma once
+
+#include "collectors/jvm/engine.h"
+#include "discovery/as_user.h"
+
+/** What goes into the child and comes back changed. */
+struct rotation_state {
+	struct engine_memory memory;
+	char recording[WORKSPACE_NAME_SIZE]; // ours that is running, or ""
+};
+
+struct rotation_report {
+	struct rotation_state state;
+	bool expired;			// our recording had ended by itself
+	bool vanished;			// it was not there, or another agent has taken it
+	bool cut_short;			// the JVM went silent in the middle of starting a recording
+	unsigned n_orphans;		// recordings of a killed agent
+	struct recording_list finished; // one for each descriptor after the first
+};
+
+struct rotation {
+	const struct process *process;
+	pid_t ns_pid;
+	struct credentials credentials;
+	int tmp_fd, lease_fd; // the latter may be -1
+	struct library_supply supply;
+	bool may_wake;
+	bool ended; // the JVM is gone, so only its files are left to deal with
+
+	const struct jvm_engine_ops *engine; // NULL: start nothing, and clean up
+	const struct collector_settings *settings;
+	int64_t interval_ns;
+	size_t room_needed;
+
+	struct rotation_report report; // the caller fills in its state first
+	struct as_user_call call;      // its reply_fds are the lease, then the finished recordings
+};
+
+/** Whatever the result, the report holds, and the caller closes the descriptors. */
+int rotation_run(struct rotation *rotation, struct error *err) MUST_CHECK;
+
+/** The engine that made a recording, or NULL. */
+const struct jvm_engine_ops *engine_of_recording(const char *name);
