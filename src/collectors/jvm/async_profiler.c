@@ -78,8 +78,7 @@ static int run_command(const struct jvm_access *access, const char *library, str
 	return attach_load(access->attach, library, options->data, ret_code, err);
 }
 
-static int start(const struct jvm_access *access, const struct recording_plan *plan,
-		 struct error *err)
+static int start(const struct jvm_access *access, struct recording_plan *plan, struct error *err)
 {
 	char library[SETTINGS_PATH_SIZE];
 	str_copy(library, sizeof(library), access->memory->library);

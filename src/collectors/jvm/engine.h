@@ -11,6 +11,8 @@ struct engine_memory {
 	char library[SETTINGS_PATH_SIZE]; // the async-profiler that the JVM has, as it sees the
 					  // path
 	int jdk_version;		  // 0 until Flight Recorder has been set up
+	bool own_repository; // Flight Recorder may write elsewhere than /tmp, where we see no free
+			     // space
 };
 
 struct jvm_access {
@@ -21,7 +23,7 @@ struct jvm_access {
 };
 
 struct recording_plan {
-	const char *name; // of its file in the workspace
+	char name[WORKSPACE_NAME_SIZE]; // of its file; an engine may add to it before the extension
 	const struct collector_settings *settings;
 	int64_t timeout_s; // it ends by itself then, so that a killed agent leaves nothing running
 };
@@ -32,7 +34,7 @@ struct jvm_engine_ops {
 	bool overlaps;	  // the next recording starts before the last one stops
 
 	/** -ENOEXEC if this engine cannot work in this JVM; other errors are the attach's. */
-	int (*start)(const struct jvm_access *access, const struct recording_plan *plan,
+	int (*start)(const struct jvm_access *access, struct recording_plan *plan,
 		     struct error *err);
 	/** Finish a recording's file. *ret_was_running is false if it had ended by itself. */
 	int (*stop)(const struct jvm_access *access, const char *name, bool *ret_was_running,

@@ -1,5 +1,6 @@
-// A JVM ends itself when Flight Recorder finds the disk full. So recordings are kept in memory and
-// written only when they stop, into room that a ballast file has held for them.
+// A JVM ends itself when Flight Recorder finds the disk full. So a recording goes to disk only
+// while there is room to spare. Otherwise it stays in the JVM's memory and is dumped after a look
+// at the free space, at the price of the open window when the JVM exits.
 #include "collectors/jvm/flight_recorder.h"
 
 #include <fcntl.h>
@@ -12,8 +13,10 @@
 #include "profile/profile.h"
 
 #define SETTINGS_FILE "stoker.jfc"
-#define BALLAST_FILE "ballast"
-#define BALLAST_SIZE (12 * MIB) // Flight Recorder's 10 MB of memory, and its constants
+#define ROOM_FOR_DISK (1024 * MIB)
+#define ROOM_FOR_DUMP (24 * MIB) // its 10 MB of memory and the constants, written twice
+#define IN_MEMORY "-memory"
+#define MAX_ON_DISK (64 * MIB)
 #define NAME_PREFIX "stoker-"
 #define MAX_STACK_DEPTH 2048
 // Before this, a thread's first jdk.ObjectAllocationSample weighs all that it ever allocated.
@@ -114,54 +117,77 @@ static int set_up(const struct jvm_access *access, const struct jvm_settings *se
 	return r;
 }
 
-static int hold_ballast(const struct workspace *workspace, struct error *err)
+bool flight_recorder_is_in_memory(const char *name)
 {
-	// Room for the file that is written now, twice over since it is copied, and for the next.
-	int r = workspace_need_room(workspace, 2 * BALLAST_SIZE, err);
-	return r < 0 ? r : workspace_write(workspace, BALLAST_FILE, NULL, BALLAST_SIZE, err);
+	return strstr(name, IN_MEMORY);
 }
 
-static int start(const struct jvm_access *access, const struct recording_plan *plan,
-		 struct error *err)
+static int choose_storage(const struct jvm_access *access, char name[static WORKSPACE_NAME_SIZE],
+			  struct error *err)
 {
-	const struct workspace *workspace = access->workspace;
-	int r = hold_ballast(workspace, err);
-	if (r == 0 && !access->memory->jdk_version)
-		r = set_up(access, &plan->settings->jvm, err);
-	struct attach_reply reply;
-	if (r != 0 || (r = jcmd(access, &reply, err, "JFR.check")) != 0)
+	int r = workspace_need_room(access->workspace, ROOM_FOR_DUMP, err);
+	if (r < 0 || (!access->memory->own_repository &&
+		      workspace_need_room(access->workspace, ROOM_FOR_DISK, err) == 0))
 		return r;
 	// Another user's recording on disk would take our events out of memory.
-	bool to_disk = flight_recorder_has_other_users(reply.text);
+	struct attach_reply reply;
+	r = jcmd(access, &reply, err, "JFR.check");
+	if (r != 0 || flight_recorder_has_other_users(reply.text))
+		return r;
+	char *extension = strrchr(name, '.');
+	str_copy(extension, name + WORKSPACE_NAME_SIZE - extension, IN_MEMORY ".jfr");
+	// Flight Recorder makes no file for it, and a later agent must know what to stop.
+	return workspace_write(access->workspace, name, "", 0, err);
+}
+
+static int start(const struct jvm_access *access, struct recording_plan *plan, struct error *err)
+{
+	const struct workspace *workspace = access->workspace;
+	int r = choose_storage(access, plan->name, err);
+	if (r == 0 && !access->memory->jdk_version)
+		r = set_up(access, &plan->settings->jvm, err);
+	if (r != 0)
+		return r;
 
 	CLEANUP(buf_deinit) struct buf jfc = BUF_INIT(16 * KIB);
-	if (flight_recorder_settings(plan->settings, access->memory->jdk_version, &jfc) < 0)
-		return error_set(err, -jfc.status, "cannot build Flight Recorder's settings");
+	CLEANUP(buf_deinit) struct buf storage = BUF_INIT(KIB);
+	if (flight_recorder_is_in_memory(plan->name))
+		buf_puts(&storage, "disk=false");
+	else
+		buf_printf(&storage, "disk=true maxsize=%zu dumponexit=true filename=%s/%s",
+			   MAX_ON_DISK, workspace->path, plan->name);
+	if (flight_recorder_settings(plan->settings, access->memory->jdk_version, &jfc) < 0 ||
+	    storage.status)
+		return error_set(err, ENOMEM, "cannot build Flight Recorder's settings");
+
+	struct attach_reply reply;
 	r = workspace_write(workspace, SETTINGS_FILE, jfc.data, jfc.len, err);
 	if (r == 0)
 		r = jcmd(access, &reply, err,
 			 "JFR.start name=" NAME_PREFIX "%s settings=%s/" SETTINGS_FILE
-			 " filename=%s/%s duration=%" PRId64 "s dumponexit=true %s",
-			 plan->name, workspace->path, workspace->path, plan->name, plan->timeout_s,
-			 to_disk ? "disk=true maxsize=67108864" : "disk=false");
+			 " duration=%" PRId64 "s %s",
+			 plan->name, workspace->path, plan->timeout_s, storage.data);
 	if (r != -ETIMEDOUT)
 		unlinkat(workspace->fd, SETTINGS_FILE, 0);
-	return r < 0 ? r : expect(&reply, "Started recording", err);
+	return r != 0 ? r : expect(&reply, "Started recording", err);
 }
 
 static int stop(const struct jvm_access *access, const char *name, bool *ret_was_running,
 		struct error *err)
 {
-	bool had_ballast = unlinkat(access->workspace->fd, BALLAST_FILE, 0) == 0;
+	const struct workspace *workspace = access->workspace;
 	struct attach_reply reply;
-	int r = jcmd(access, &reply, err, "JFR.stop name=" NAME_PREFIX "%s", name);
-	if (r < 0)
-		return r;
-	*ret_was_running = strstr(reply.text, "Stopped recording");
 	struct error ignored;
-	if (had_ballast && hold_ballast(access->workspace, &ignored) < 0)
-		unlinkat(access->workspace->fd, BALLAST_FILE, 0);
-	return 0;
+	int r = 0;
+	if (flight_recorder_is_in_memory(name) &&
+	    workspace_need_room(workspace, ROOM_FOR_DUMP, &ignored) == 0)
+		r = jcmd(access, &reply, err, "JFR.dump name=" NAME_PREFIX "%s filename=%s/%s",
+			 name, workspace->path, name);
+	if (r == 0)
+		r = jcmd(access, &reply, err, "JFR.stop name=" NAME_PREFIX "%s", name);
+	if (r == 0)
+		*ret_was_running = strstr(reply.text, "Stopped recording");
+	return r;
 }
 
 const struct jvm_engine_ops flight_recorder_engine = {

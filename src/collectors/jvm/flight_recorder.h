@@ -12,3 +12,6 @@ int flight_recorder_parse_version(const char *text);
 
 /** Whether the reply to JFR.check lists a running recording that is not stoker's. */
 bool flight_recorder_has_other_users(const char *text);
+
+/** Whether a recording is one that the JVM does not write when it exits. */
+bool flight_recorder_is_in_memory(const char *name);

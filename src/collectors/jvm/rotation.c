@@ -27,19 +27,19 @@ static int64_t timeout_seconds(const struct rotation *rotation)
 static int start_next(struct rotation *rotation, const struct jvm_access *access, struct error *err)
 {
 	// A new name each time, so that no recording overwrites one that is still being read.
-	char name[WORKSPACE_NAME_SIZE];
-	snprintf(name, sizeof(name), "%s-%" PRId64 ".jfr", rotation->engine->name,
+	struct recording_plan plan = { .settings = rotation->settings,
+				       .timeout_s = timeout_seconds(rotation) };
+	snprintf(plan.name, sizeof(plan.name), "%s-%" PRId64 ".jfr", rotation->engine->name,
 		 clock_realtime());
-	struct recording_plan plan = { name, rotation->settings, timeout_seconds(rotation) };
 	int r = workspace_need_room(access->workspace, rotation->room_needed, err);
 	if (r == 0)
 		r = rotation->engine->start(access, &plan, err);
 	rotation->report.cut_short = r == -ECONNRESET;
 	// A JVM that did not answer in time will still run the command.
 	if (r == 0 || r == -ETIMEDOUT)
-		str_copy(rotation->report.state.recording, WORKSPACE_NAME_SIZE, name);
+		str_copy(rotation->report.state.recording, WORKSPACE_NAME_SIZE, plan.name);
 	else
-		unlinkat(access->workspace->fd, name, 0);
+		unlinkat(access->workspace->fd, plan.name, 0);
 	return r;
 }
 

@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "collectors/jvm/async_profiler.h"
 #include "collectors/jvm/crashes.h"
+#include "collectors/jvm/flags.h"
+#include "collectors/jvm/flight_recorder.h"
 #include "collectors/jvm/library.h"
 #include "discovery/cgroup_files.h"
 
@@ -44,6 +46,13 @@ static void read_finished(struct jvm_link *link, struct jvm_turn *turn, int fd, 
 	const struct jvm_settings *settings = &link->recorded.jvm;
 	struct stat st;
 	link->last_size = fstat(fd, &st) == 0 ? st.st_size : 0;
+	if (!link->last_size && flight_recorder_is_in_memory(name)) {
+		error_format(&turn->loss, 0, "Flight Recorder's window is lost, as %s",
+			     ended ? "the JVM ended with it in memory"
+				   : "it could not be written to the JVM's /tmp");
+		drops_add(DROP_RECORDING_LOST, 1);
+		return;
+	}
 	turn->profile_engine = engine_of_recording(name);
 	if (recording_read(fd, turn->profile_engine, &link->recorded, &link->seen, &turn->profile,
 			   &turn->loss) < 0) {
@@ -187,6 +196,10 @@ static int visit(struct jvm_link *link, struct jvm_turn *turn, const struct jvm_
 			      engine->name);
 	if (r == 0 && starts && engine == &async_profiler_engine)
 		r = supply_library(link, &rotation, &turn->err);
+	if (r == 0 && starts && probes && engine == &flight_recorder_engine)
+		link->state.memory.own_repository =
+			jvm_options_may_contain(link->process, "java.io.tmpdir") ||
+			jvm_options_may_contain(link->process, "repository=");
 	if (r < 0 || link->tmp_fd < 0)
 		return r;
 

@@ -126,7 +126,7 @@ static int write_file(int dir_fd, const char *name, mode_t mode, const void *dat
 	int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 	if (fd < 0)
 		return error_code(errno);
-	int r = data ? fd_write_all(fd, data, len) : -posix_fallocate(fd, 0, (off_t)len);
+	int r = fd_write_all(fd, data, len);
 	if (r < 0)
 		unlinkat(dir_fd, name, 0);
 	return r;
@@ -135,8 +135,6 @@ static int write_file(int dir_fd, const char *name, mode_t mode, const void *dat
 int workspace_write(const struct workspace *workspace, const char *name, const void *data,
 		    size_t len, struct error *err)
 {
-	if (!data && faccessat(workspace->fd, name, F_OK, 0) == 0)
-		return 0;
 	int r = write_file(workspace->fd, name, 0600, data, len);
 	return r < 0 ? error_set(err, -r, "cannot write the JVM's %s/%s", workspace->path, name)
 		     : 0;

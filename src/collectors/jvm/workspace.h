@@ -42,7 +42,7 @@ void workspace_renew(const struct workspace *workspace, int64_t lease_ns);
 /** -ENOSPC unless this much is free, so that the application can still write. */
 int workspace_need_room(const struct workspace *workspace, size_t bytes, struct error *err)
 	MUST_CHECK;
-/** Replace a file. With no data, only its room is taken, and one that is there is kept. */
+/** Create or replace a file. */
 int workspace_write(const struct workspace *workspace, const char *name, const void *data,
 		    size_t len, struct error *err) MUST_CHECK;
 
