@@ -21,6 +21,9 @@
 #define MAX_STACK_DEPTH 2048
 // Before this, a thread's first jdk.ObjectAllocationSample weighs all that it ever allocated.
 #define FIRST_JDK_WITH_TRUE_SAMPLES 21
+// From this on, a duration with no file name gets a file in the application's folder, and stopping
+// a recording in memory that has a file prints an error.
+#define FIRST_JDK_THAT_NAMES_A_FILE 18
 
 static void add_event(struct buf *jfc, const char *event, const char *setting, int64_t number,
 		      const char *unit)
@@ -151,7 +154,10 @@ static int start(const struct jvm_access *access, struct recording_plan *plan, s
 
 	CLEANUP(buf_deinit) struct buf jfc = BUF_INIT(16 * KIB);
 	CLEANUP(buf_deinit) struct buf storage = BUF_INIT(KIB);
-	if (flight_recorder_is_in_memory(plan->name))
+	bool in_memory = flight_recorder_is_in_memory(plan->name);
+	if (!in_memory || access->memory->jdk_version < FIRST_JDK_THAT_NAMES_A_FILE)
+		buf_printf(&storage, "duration=%" PRId64 "s ", plan->timeout_s);
+	if (in_memory)
 		buf_puts(&storage, "disk=false");
 	else
 		buf_printf(&storage, "disk=true maxsize=%zu dumponexit=true filename=%s/%s",
@@ -164,9 +170,8 @@ static int start(const struct jvm_access *access, struct recording_plan *plan, s
 	r = workspace_write(workspace, SETTINGS_FILE, jfc.data, jfc.len, err);
 	if (r == 0)
 		r = jcmd(access, &reply, err,
-			 "JFR.start name=" NAME_PREFIX "%s settings=%s/" SETTINGS_FILE
-			 " duration=%" PRId64 "s %s",
-			 plan->name, workspace->path, plan->timeout_s, storage.data);
+			 "JFR.start name=" NAME_PREFIX "%s settings=%s/" SETTINGS_FILE " %s",
+			 plan->name, workspace->path, storage.data);
 	if (r != -ETIMEDOUT)
 		unlinkat(workspace->fd, SETTINGS_FILE, 0);
 	return r != 0 ? r : expect(&reply, "Started recording", err);
