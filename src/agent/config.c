@@ -86,12 +86,14 @@ static int apply_layer(const struct draft *draft, enum layer layer, size_t index
 static int check_label_count(const struct rule *rule, struct error *err)
 {
 	size_t count = rule->labels.count + !labels_get(&rule->labels, LABEL_HOST) +
-		       !labels_get(&rule->labels, LABEL_RUNTIME);
+		       !labels_get(&rule->labels, LABEL_RUNTIME) +
+		       !labels_get(&rule->labels, LABEL_ENGINE);
 	if (count <= MAX_LABELS)
 		return 0;
-	int r = error_say(err, EINVAL,
-			  "there are %zu labels with host and runtime, and the server takes %d",
-			  count, MAX_LABELS);
+	int r = error_say(
+		err, EINVAL,
+		"there are %zu labels with host, runtime and engine, and the server takes %d",
+		count, MAX_LABELS);
 	return rule->name ? error_wrap(err, r, "[target %.200s]", rule->name) : r;
 }
 

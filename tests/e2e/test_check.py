@@ -155,7 +155,7 @@ def test_mistakes_in_a_file_are_located(ini, message):
 
 
 def test_label_count_includes_host_and_runtime():
-    ini = "[labels]\nhost = h\nservice_name = s\n" + "".join(f"k{i} = v\n" for i in range(24))
+    ini = "[labels]\nhost = h\nservice_name = s\n" + "".join(f"k{i} = v\n" for i in range(23))
     assert ("agent", "service", "s") in entries(check(ini).stdout)
     error = check(ini + "[target t]\npid = 1\nlabel = one=more", status=2).stderr
     assert "[target t]: there are 27 labels" in error
