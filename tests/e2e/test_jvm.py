@@ -10,39 +10,20 @@ from pathlib import Path
 
 import ingest
 import pytest
+from jvms import (
+    LIBRARY,
+    UNTOUCHED,
+    can_sample,
+    is_recording,
+    mapped_profilers,
+    profile,
+    wait_for_more_work,
+    wait_until_outside,
+    work,
+    workspace,
+)
 from running import JAVA, thread_cpu_ns
-from support import STOKER, stoker, total, wait_until
-
-LIBRARY = STOKER.with_name("libasyncProfiler.so")
-UNTOUCHED = "ready\ndone\n"
-
-
-def profile(lab, jvm, receiver, *args, **options):
-    args = "--pid", jvm.pid, "--server", receiver.url, "--interval", "500ms", *args
-    return lab.agent(*args, **options)
-
-
-def work(receiver, **labels):
-    return total(receiver.stacks(ingest.CPU, **labels), "Spin.work")
-
-
-def wait_for_more_work(receiver, **labels):
-    before = work(receiver, **labels)
-    wait_until(lambda: work(receiver, **labels) > before, "samples of Spin.work")
-
-
-def workspace(jvm, uid=None):
-    uid = os.geteuid() if uid is None else uid
-    return list(Path(f"/tmp/.stoker-{uid}").glob(f"{jvm.pid}-*"))
-
-
-def mapped_profilers(jvm):
-    lines = Path(f"/proc/{jvm.pid}/maps").read_text().splitlines()
-    return {line.split()[5] for line in lines if "asyncProfiler" in line}
-
-
-def is_recording(jvm):
-    return "Async-profiler " in thread_cpu_ns(jvm.pid)
+from support import stoker, wait_until
 
 
 def test_needs_no_jdk_tools_and_leaves_no_trace(lab, receiver):
@@ -68,11 +49,11 @@ def test_xrs_jvm_is_profiled_without_a_signal(lab, receiver):
     assert jvm.finish() == UNTOUCHED
 
 
-def test_jvm_that_would_die_of_sigquit_gets_none(lab, receiver):
+def test_jvm_that_would_die_of_sigquit_gets_none(lab, receiver, builds):
     jvm = lab.java("-Xrs", "Spin")
     os.unlink(f"/tmp/.java_pid{jvm.pid}")
     agent = profile(lab, jvm, receiver)
-    assert "would die of the SIGQUIT" in agent.wait_for_target(jvm.pid, state="failed")["reason"]
+    assert "would die of the SIGQUIT" in wait_until_outside(agent, jvm, builds)
     agent.stop()
     assert jvm.finish() == UNTOUCHED
 
@@ -92,13 +73,13 @@ print("done")
 """
 
 
-def test_program_that_embeds_a_jvm_and_keeps_sigquit_gets_none(lab):
+def test_program_that_embeds_a_jvm_and_keeps_sigquit_gets_none(lab, builds):
     libjvm = next(Path(JAVA).resolve().parents[1].glob("**/server/libjvm.so"))
     host = lab.start(sys.executable, "-c", EMBEDDER, libjvm)
     host.wait_for("ready")
     os.unlink(f"/tmp/.java_pid{host.pid}")
     agent = lab.agent("--pid", host.pid)
-    assert "the program around it" in agent.wait_for_target(host.pid, state="failed")["reason"]
+    assert "the program around it" in wait_until_outside(agent, host, builds)
     agent.stop()
     assert host.finish() == UNTOUCHED
 
@@ -106,8 +87,8 @@ def test_program_that_embeds_a_jvm_and_keeps_sigquit_gets_none(lab):
 @pytest.mark.parametrize("more", [[], ["-Xrs"], ["-XX:+PerfDisableSharedMem"]], ids=str)
 def test_disabled_attach_is_reported_and_prints_no_thread_dump(lab, more):
     jvm = lab.java("-XX:+DisableAttachMechanism", *more, "Spin")
-    agent = lab.agent("--pid", jvm.pid, "--interval", "200ms")
-    assert "DisableAttachMechanism" in agent.wait_for_target(jvm.pid, state="skipped")["reason"]
+    agent = lab.agent("--pid", jvm.pid, "--interval", "200ms", "--jvm-engine=async-profiler")
+    assert "DisableAttachMechanism" in agent.wait_for_target(jvm.pid, state="failed")["reason"]
     assert jvm.finish() == UNTOUCHED
     assert "no profile was produced" in agent.wait(1).splitlines()[-1]
 
@@ -198,8 +179,8 @@ def test_someone_elses_async_profiler_is_left_alone(lab, receiver, tmp_path):
     theirs = tmp_path / "theirs.collapsed"
     jvm = lab.java(f"-agentpath:{LIBRARY}=start,event=itimer,quiet,file={theirs}", "Spin")
     agent = profile(lab, jvm, receiver)
-    assert "another async-profiler" in agent.wait_for_target(jvm.pid, state="skipped")["reason"]
-    agent.wait_windows(1)
+    assert "another async-profiler" in agent.wait_for_target(jvm.pid, engine="jfr")["reason"]
+    wait_for_more_work(receiver, engine="jfr")
     agent.stop()
     assert mapped_profilers(jvm) == {str(LIBRARY)}
     jvm.finish()
@@ -243,14 +224,14 @@ def test_jvm_of_another_user(root, lab, receiver):
     assert jvm.finish() == UNTOUCHED
 
 
-def test_folder_planted_by_another_user_is_refused(root, lab, receiver):
+def test_folder_planted_by_another_user_is_refused(root, lab, receiver, builds):
     with tempfile.TemporaryDirectory() as trap:
         os.chmod(trap, 0o777)
         os.symlink(trap, "/tmp/.stoker-54323")
         try:
             jvm = lab.java("Spin", user=54323, group=54323, extra_groups=[], cwd="/")
             agent = profile(lab, jvm, receiver)
-            assert ".stoker-54323" in agent.wait_for_target(jvm.pid, state="failed")["reason"]
+            assert ".stoker-54323" in wait_until_outside(agent, jvm, builds)
             assert not os.listdir(trap)
         finally:
             os.unlink("/tmp/.stoker-54323")
@@ -286,11 +267,12 @@ def test_events_rate_and_thread_names(lab, receiver):
     assert "burner" in thread and "Workload" not in thread
 
 
-def test_engine_none_loads_nothing(lab, receiver):
+def test_engine_none_loads_nothing(lab, receiver, builds):
     jvm = lab.java("Spin")
     agent = profile(lab, jvm, receiver, "--jvm-engine", "none")
-    assert "none" in agent.wait_for_target(jvm.pid, runtime="jvm", state="skipped")["reason"]
-    agent.wait_windows(1)
+    assert "none" in wait_until_outside(agent, jvm, builds)
+    if can_sample(builds):
+        wait_until(lambda: receiver.total(ingest.CPU, runtime="jvm"), "samples from outside")
     assert not mapped_profilers(jvm)
     assert not Path(f"/tmp/.java_pid{jvm.pid}").exists()
 
@@ -299,7 +281,7 @@ def test_the_jvms_words_are_shown_when_it_cannot_load_the_library(lab, receiver,
     broken = tmp_path / "broken.so"
     broken.write_bytes(b"\x7fELF" + bytes(100) + b"Agent_OnAttach\0")
     jvm = lab.java("-XX:-PrintWarnings", "Spin")
-    agent = profile(lab, jvm, receiver, "--jvm-library", broken)
+    agent = profile(lab, jvm, receiver, "--jvm-engine=async-profiler", "--jvm-library", broken)
     reason = agent.wait_for_target(jvm.pid, state="failed")["reason"]
     assert "did not load the library" in reason and "was not loaded" in reason
     agent.stop()
@@ -350,5 +332,5 @@ def test_event_that_the_jvm_cannot_record_costs_no_other(lab, receiver, tmp_path
     assert "dropped" not in agent.stop()
 
     agent = profile(lab, jvm, receiver, "--jvm-library", refuser, "--events=alloc")
-    assert "AllocTracer" in agent.wait_for_target(jvm.pid, state="failed")["reason"]
+    assert "AllocTracer" in agent.wait_for_target(jvm.pid, engine="jfr")["reason"]
     assert "dropped" not in agent.stop()

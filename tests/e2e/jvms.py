@@ -1,0 +1,94 @@
+"""What the tests of JVM profiling share."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import ingest
+from native import SAMPLERS
+from running import JAVA, thread_cpu_ns
+from support import STOKER, total, wait_until
+
+LIBRARY = STOKER.with_name("libasyncProfiler.so")
+UNTOUCHED = "ready\ndone\n"
+
+
+def profile(lab, jvm, receiver, *args, **options):
+    args = "--pid", jvm.pid, "--server", receiver.url, "--interval", "500ms", *args
+    return lab.agent(*args, **options)
+
+
+def work(receiver, **labels):
+    return total(receiver.stacks(ingest.CPU, **labels), "Spin.work")
+
+
+def wait_for_more_work(receiver, **labels):
+    before = work(receiver, **labels)
+    wait_until(lambda: work(receiver, **labels) > before, "samples of Spin.work")
+
+
+def tmp_of(jvm):
+    return Path(f"/proc/{jvm.pid}/root/tmp")
+
+
+def workspace(jvm, uid=None):
+    uid = os.geteuid() if uid is None else uid
+    return list(Path(f"/tmp/.stoker-{uid}").glob(f"{jvm.pid}-*"))
+
+
+def mapped_profilers(jvm):
+    lines = Path(f"/proc/{jvm.pid}/maps").read_text().splitlines()
+    return {line.split()[5] for line in lines if "asyncProfiler" in line}
+
+
+def is_recording(jvm):
+    """Whether async-profiler is."""
+    return "Async-profiler " in thread_cpu_ns(jvm.pid)
+
+
+def was_attached(jvm):
+    return "Attach Listener" in thread_cpu_ns(jvm.pid)
+
+
+def jcmd(jvm, *words):
+    command = Path(JAVA).resolve().with_name("jcmd"), "-J-Xmx32m", str(jvm.pid), *words
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def flight_recordings(jvm):
+    return [line for line in jcmd(jvm, "JFR.check").splitlines() if "name=" in line]
+
+
+def java_with_own_tmp(lab, size, *args, **options):
+    """Start a JVM whose /tmp is a tmpfs of this size. Needs root."""
+    script = (
+        'exec 3<"$2"; mount -n -t tmpfs -o "size=$1" tmpfs /tmp && mkdir -p "$2" && '
+        'mount -n --no-canonicalize --bind /proc/self/fd/3 "$2" && shift 2 && exec "$@" 3<&-'
+    )
+    wrapper = "unshare", "--mount", "sh", "-c", script, "sh", size, lab.classes
+    jvm = lab.start(*wrapper, *lab.java_command(*args), **options)
+    jvm.wait_for("ready")
+    return jvm
+
+
+def can_sample(builds):
+    probes = ([builds["can_sample"], sampler] for sampler in SAMPLERS)
+    return any(subprocess.run(probe, capture_output=True).returncode == 0 for probe in probes)
+
+
+def wait_until_outside(agent, jvm, builds):
+    """Wait until the JVM is left to the outside sampler, and return the reason."""
+    if not can_sample(builds):
+        return agent.wait_for_target(jvm.pid, state="failed")["reason"]
+
+    def outside():
+        target = agent.wait_for_target(jvm.pid, runtime="jvm", state="degraded")
+        return target["engine"] in SAMPLERS and target["reason"]
+
+    return wait_until(outside, "the outside sampler")
+
+
+def build_library(path, source):
+    command = "cc", "-shared", "-fPIC", "-o", path, "-xc", "-", "-ldl"
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
