@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import ctypes
 import gzip
-import json
 import os
 import platform
 import re
@@ -26,7 +25,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from processes import (
+    ROOT,
+    Process,
+    agent_on,
+    ask_number,
+    cpu_seconds,
+    report_targets,
+    started,
+    status_mb,
+)
+
 RATE = 99
 WINDOW_SECONDS = 10
 PING_PONG_ROUNDS = 9
@@ -60,30 +69,9 @@ class Bench:
     url: str
     seconds: int
 
-    @contextlib.contextmanager
-    def agent(self, pid: int, *args: str) -> Iterator[subprocess.Popen[bytes]]:
-        """An agent with default settings, once it is sampling."""
-        state = f"--state-dir={self.scratch / 'state'}"
-        command = [str(self.stoker), "run", f"--pid={pid}", "--sampler=bpf", state, *args]
-        quiet = ["--config=/dev/null", "--log-level=warn", f"--server={self.url}"]
-        with started(*command, *quiet) as agent:
-            while agent.poll() is None:
-                ask = [str(self.stoker), "status", "--json", state]
-                answer = subprocess.run(ask, capture_output=True).stdout
-                targets = json.loads(answer)["targets"] if answer else []
-                if targets and all(target["state"] != "starting" for target in targets):
-                    break
-                time.sleep(0.2)
-            yield agent
-
-
-@contextlib.contextmanager
-def started(*command: str) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+    def agent(self, pid: int, *args: str) -> contextlib.AbstractContextManager[Process]:
+        options = "--sampler=bpf", f"--server={self.url}", *args
+        return agent_on(self.stoker, self.scratch, pid, *options)
 
 
 @contextlib.contextmanager
@@ -100,11 +88,6 @@ def bpf_statistics() -> Iterator[None]:
         os.close(fd)
 
 
-def cpu_seconds(pid: int) -> float:
-    """Of all threads, ended ones too."""
-    return time.clock_gettime((~pid << 3) | 2)
-
-
 def sum_fdinfo(pid: int, kind: str, key: str) -> int:
     values = {}
     for path in Path(f"/proc/{pid}/fdinfo").iterdir():
@@ -115,11 +98,7 @@ def sum_fdinfo(pid: int, kind: str, key: str) -> int:
     return sum(values.values())
 
 
-def status_mb(pid: int, key: str) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{key}:")[1].split()[0]) * 1024 / 1e6
-
-
-def reap(process: subprocess.Popen[bytes]) -> float:
+def reap(process: Process) -> float:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
@@ -186,19 +165,12 @@ def perf_seconds(bench: Bench, victim: int) -> float:
 
 def ping_pong_loss(bench: Bench) -> float:
     with started(str(bench.victim), "pingpong") as victim:
-
-        def trips() -> float:
-            assert victim.stdin and victim.stdout
-            victim.stdin.write(b"\n")
-            victim.stdin.flush()
-            return float(victim.stdout.readline())
-
         ratios = []
         for _ in range(PING_PONG_ROUNDS):
-            before = trips()
+            before = ask_number(victim)
             with bench.agent(victim.pid, "--events=cpu,wall"):
-                during = trips()
-            ratios.append(during / statistics.mean([before, trips()]))
+                during = ask_number(victim)
+            ratios.append(during / statistics.mean([before, ask_number(victim)]))
     return 1 - statistics.median(ratios)
 
 
@@ -230,10 +202,7 @@ def measure(bench: Bench) -> bool:
         ("RSS and BPF maps, MB", cost.rss_mb + cost.maps_mb, MAX_MEMORY_MB),
         ("Share of pipe round trips lost, with wall on", loss, MAX_PING_PONG_LOSS),
     ]
-    print("\n| Target | Measured | At most | |\n|---|---|---|---|")
-    for name, value, limit in targets:
-        print(f"| {name} | {value:.3g} | {limit:.3g} | {'met' if value <= limit else 'MISSED'} |")
-    return all(value <= limit for _, value, limit in targets)
+    return report_targets(targets)
 
 
 def main() -> int:

@@ -1,0 +1,62 @@
+"""What the benchmarks share: starting programs and agents, and reading the kernel's accounts."""
+
+import contextlib
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+Process = subprocess.Popen[bytes]
+
+
+@contextlib.contextmanager
+def started(*command: str) -> Iterator[Process]:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def agent_on(stoker: Path, scratch: Path, pid: int, *args: str) -> Iterator[Process]:
+    """An agent with default settings but for these, once it is profiling."""
+    state = f"--state-dir={scratch / 'state'}"
+    quiet = ["--config=/dev/null", "--log-level=warn"]
+    with started(str(stoker), "run", f"--pid={pid}", state, *quiet, *args) as agent:
+        while agent.poll() is None:
+            ask = [str(stoker), "status", "--json", state]
+            answer = subprocess.run(ask, capture_output=True).stdout
+            targets = json.loads(answer)["targets"] if answer else []
+            if targets and all(target["state"] != "starting" for target in targets):
+                break
+            time.sleep(0.05)
+        yield agent
+
+
+def ask_number(process: Process) -> float:
+    """Send an empty line, and read the answer."""
+    assert process.stdin and process.stdout
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    return float(process.stdout.readline())
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all threads, ended ones too."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
+def status_mb(pid: int, key: str) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{key}:")[1].split()[0]) * 1024 / 1e6
+
+
+def report_targets(targets: list[tuple[str, float, float]]) -> bool:
+    """Print each name, measure and limit, and say whether all are met."""
+    print("\n| Target | Measured | At most | |\n|---|---|---|---|")
+    for name, value, limit in targets:
+        print(f"| {name} | {value:.3g} | {limit:.3g} | {'met' if value <= limit else 'MISSED'} |")
+    return all(value <= limit for _, value, limit in targets)
