@@ -1,5 +1,6 @@
 """Each JVM option has its effect on a real JVM."""
 
+import re
 import subprocess
 
 import ingest
@@ -29,8 +30,7 @@ def record(lab, receiver):
 def settings_in(recording):
     command = ["jfr", "print", "--events", "jdk.ActiveSetting", recording]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    words = [line.split('"')[1] for line in text.splitlines() if ' = "' in line]
-    return dict(zip(words[::2], words[1::2], strict=False))
+    return dict(re.findall(r'name = "(.*)"\s+value = "(.*)"', text))
 
 
 @pytest.mark.parametrize("cpu_engine", ["cpu", "itimer", "ctimer"])
