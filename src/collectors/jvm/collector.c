@@ -47,6 +47,7 @@ static void begin_turn(struct session *session)
 	event_del(session->boot_timer);
 	session->busy = true;
 	session->turn_wanted = false;
+	session->windows_to_skip = 0;
 	session->turn_collects = jvm_link_engine(&session->link);
 	session->turn = (struct jvm_turn){
 		.settings = target->settings,
