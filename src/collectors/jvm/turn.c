@@ -70,14 +70,15 @@ static void read_finished(struct jvm_link *link, struct jvm_turn *turn, int fd, 
 	}
 }
 
-static void finish_profile(struct jvm_link *link, struct jvm_turn *turn)
+static void finish_profile(struct jvm_link *link, struct jvm_turn *turn, bool has_grown)
 {
 	struct proc_stat stat;
 	int64_t before = link->cpu_ns_before;
 	bool counted = proc_read_stat(link->process->proc_fd, &stat) == 0;
 	if (counted)
 		link->cpu_ns_before = stat.cpu_ns;
-	if (!turn->profile)
+	// An earlier visit of this turn may have finished it already.
+	if (!turn->profile || !has_grown)
 		return;
 	if (link->recorded.jvm.drop_idle)
 		recording_drop_idle(turn->profile);
@@ -111,7 +112,7 @@ static void take_report(struct jvm_link *link, struct jvm_turn *turn, struct rot
 		}
 	}
 	if (report->finished.count || report->vanished || (changed && !was_recording))
-		finish_profile(link, turn);
+		finish_profile(link, turn, report->finished.count > 0);
 	if (changed && jvm_link_engine(link))
 		link->recorded = *rotation->settings;
 }
