@@ -278,6 +278,18 @@ static int use_best_engine(struct jvm_link *link, struct jvm_turn *turn)
 	return r;
 }
 
+/** A reload can ask for what the JVM cannot do. The recording from before it must still end. */
+static int rotate_or_stop(struct jvm_link *link, struct jvm_turn *turn)
+{
+	int r = use_best_engine(link, turn);
+	if (r != -ENOEXEC || !jvm_link_engine(link))
+		return r;
+	struct error why = turn->err;
+	use_engine(link, turn, NULL);
+	turn->err = why;
+	return r;
+}
+
 static int take_turn(struct jvm_link *link, struct jvm_turn *turn)
 {
 	if (turn->last && link->lease_fd < 0)
@@ -288,7 +300,7 @@ static int take_turn(struct jvm_link *link, struct jvm_turn *turn)
 	if (turn->last)
 		return use_engine(link, turn, NULL);
 	if (link->injected_at)
-		return use_best_engine(link, turn);
+		return rotate_or_stop(link, turn);
 
 	int r = ++n_first_attaches > MAX_FIRST_ATTACHES
 			? error_say(&turn->err, EAGAIN, "other JVMs are being attached first")
