@@ -93,7 +93,7 @@ static int rotate(struct rotation *rotation, const struct jvm_access *access, st
 	bool starts_first = starts && rotation->engine->overlaps &&
 			    engine_of_recording(ours) == rotation->engine;
 	int started = starts_first ? start_next(rotation, access, err) : 0;
-	if (started == -ETIMEDOUT || started == -ENOTCONN)
+	if (started == -ETIMEDOUT || started == -ENOTCONN || started == -ENOMSG)
 		return started;
 	int r = rotation->ended ? 0 : stop_all(rotation, access, &old, ours, err);
 	if (r < 0)
