@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -188,10 +189,16 @@ static int stop(const struct jvm_access *access, const char *name, bool *ret_was
 	    workspace_need_room(workspace, ROOM_FOR_DUMP, &ignored) == 0)
 		r = jcmd(access, &reply, err, "JFR.dump name=" NAME_PREFIX "%s filename=%s/%s",
 			 name, workspace->path, name);
+	// The JVM only appends to the file, and prints an error if somebody has removed it.
+	bool restored = r == 0 && faccessat(workspace->fd, name, F_OK, 0) < 0 &&
+			workspace_write(workspace, name, "", 0, &ignored) == 0;
 	if (r == 0)
 		r = jcmd(access, &reply, err, "JFR.stop name=" NAME_PREFIX "%s", name);
 	if (r == 0)
 		*ret_was_running = strstr(reply.text, "Stopped recording");
+	struct stat st;
+	if (r == 0 && restored && fstatat(workspace->fd, name, &st, 0) == 0 && !st.st_size)
+		unlinkat(workspace->fd, name, 0);
 	return r;
 }
 
