@@ -75,6 +75,8 @@ static int run_command(const struct jvm_access *access, const char *library, str
 	if (buf_printf(options, ",quiet,loglevel=error,log=%s/" LOG_FILE, access->workspace->path) <
 	    0)
 		return error_set(err, -options->status, "cannot build async-profiler's options");
+	// The JVM would follow a link there, and wait for ever on a FIFO.
+	unlinkat(access->workspace->fd, LOG_FILE, 0);
 	return attach_load(access->attach, library, options->data, ret_code, err);
 }
 
