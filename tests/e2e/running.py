@@ -24,6 +24,12 @@ def thread_cpu_ns(pid):
     return times
 
 
+def process_cpu_ns(pid):
+    """The kernel's count for the whole process, with the threads that have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return (int(fields[11]) + int(fields[12])) * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
 class Program:
     """A process with a pipe for stdin, and its output in a file."""
 
