@@ -1,11 +1,9 @@
 """A target in a runc container, with its own pids and mounts, and a binary that is only there."""
 
-import json
-import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
+from container import Container
 from native import (
     check_chains,
     check_cpu_total,
@@ -22,43 +20,19 @@ INSIDE = "/srv/shop/contained"
 @pytest.fixture
 def contain(root, lab, builds, tmp_path):
     """Starts the C program in a container, and returns runc and the program's pid out here."""
-    bundle, name = tmp_path / "bundle", f"stoker-test-{uuid.uuid4().hex}"
-    runc = ["runc", "--root", tmp_path / "runc"]
-    run = [*runc, "run", "--no-new-keyring", "--bundle", bundle, name]
-    install(builds["c"], bundle / "rootfs", INSIDE)
-
-    def configure(*args):
-        spec = {
-            "ociVersion": "1.0.2",
-            "root": {"path": "rootfs", "readonly": True},
-            "process": {
-                "args": [INSIDE, *map(str, args)],
-                "cwd": "/",
-                "user": {"uid": 54321, "gid": 54321},
-            },
-            "mounts": [
-                {"destination": "/proc", "type": "proc", "source": "proc"},
-                {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
-            ],
-            "linux": {"namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts")]},
-        }
-        (bundle / "config.json").write_text(json.dumps(spec))
+    bundle, rootfs, containers = tmp_path / "bundle", tmp_path / "rootfs", []
+    install(builds["c"], rootfs, INSIDE)
 
     def start(*args):
-        configure(*args)
-        program = start_gated(lab, *run)
-        state = json.loads(subprocess.check_output([*runc, "state", name]))
-        assert f"NSpid:\t{state['pid']}\t1\n" in Path(f"/proc/{state['pid']}/status").read_text()
+        containers.append(Container(bundle, rootfs, [INSIDE, *args]))
+        program = start_gated(lab, *containers[-1].command)
         assert not Path(INSIDE).exists()
-        return program, state["pid"]
+        return program, containers[-1].first_pid()
 
-    configure(0.001)
-    probe = subprocess.run(run, input="\n", capture_output=True, text=True)
-    if any(text in probe.stderr for text in ("not permitted", "read-only file", "denied")):
-        pytest.skip(f"runc may not make a container here: {probe.stderr.strip()}")
-    assert probe.returncode == 0, probe.stderr
+    Container(bundle, rootfs, [INSIDE, 0.001]).run_or_skip()
     yield start
-    subprocess.run([*runc, "delete", "--force", name], check=True)
+    for container in containers:
+        container.delete()
 
 
 def test_chains_and_total(lab, contain, sampler):
