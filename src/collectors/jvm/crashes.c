@@ -10,9 +10,40 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "collectors/jvm/flags.h"
 
 #define FOLDER "crashes"
 #define PATH_SIZE 32
+
+void crash_signs_prepare(struct crash_signs *signs, const struct process *process)
+{
+	closep(&signs->cwd_fd);
+	*signs = (struct crash_signs){
+		.cwd_fd = openat(process->proc_fd, "cwd", O_PATH | O_DIRECTORY | O_CLOEXEC),
+		.since = clock_realtime(),
+		.report_elsewhere = jvm_options_may_contain(process, "ErrorFile") ||
+				    jvm_options_may_contain(process, "+SuppressFatalErrorMessage"),
+	};
+}
+
+static bool has_report(const struct crash_signs *signs, int dir_fd, pid_t ns_pid)
+{
+	// In a container, earlier JVMs had the same pid. File times lag the clock by a tick.
+	char name[PATH_SIZE];
+	struct stat st;
+	snprintf(name, sizeof(name), "hs_err_pid%d.log", ns_pid);
+	return dir_fd >= 0 && fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       st.st_mtime >= signs->since / NS_PER_SEC - 1;
+}
+
+bool crash_signs_found(const struct crash_signs *signs, int tmp_fd, pid_t ns_pid)
+{
+	char socket[PATH_SIZE];
+	struct stat st;
+	snprintf(socket, sizeof(socket), ".java_pid%d", ns_pid);
+	return fstatat(tmp_fd, socket, &st, AT_SYMLINK_NOFOLLOW) == 0 ||
+	       has_report(signs, signs->cwd_fd, ns_pid) || has_report(signs, tmp_fd, ns_pid);
+}
 
 static const char *path_of(const char *service, char path[static PATH_SIZE])
 {

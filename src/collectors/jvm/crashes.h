@@ -4,9 +4,23 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "discovery/process.h"
 
 #define CRASH_WINDOW (60 * NS_PER_SEC)
 #define CRASH_LIMIT 3
+
+/** Tells a crash from an exit. A JVM that exits as its recording starts does not finish it either.
+ */
+struct crash_signs {
+	int cwd_fd;	       // held so that it can be read after the JVM has ended
+	int64_t since;	       // realtime
+	bool report_elsewhere; // its options move or suppress the crash report
+};
+
+/** Call before attach. cwd_fd is -1 at first, and the caller closes it. */
+void crash_signs_prepare(struct crash_signs *signs, const struct process *process);
+/** Whether a JVM that has ended left its attach socket, as when killed, or a crash report. */
+bool crash_signs_found(const struct crash_signs *signs, int tmp_fd, pid_t ns_pid);
 
 // With no state folder (state_fd < 0) nothing is remembered.
 

@@ -5,7 +5,6 @@
 #include "base/drops.h"
 #include "base/text.h"
 #include "collectors/jvm/async_profiler.h"
-#include "collectors/jvm/crashes.h"
 #include "collectors/jvm/flags.h"
 #include "collectors/jvm/flight_recorder.h"
 #include "collectors/jvm/library.h"
@@ -26,6 +25,7 @@ void jvm_link_init(struct jvm_link *link, const struct process *process, int sta
 		.known_since = clock_monotonic(),
 		.tmp_fd = -1,
 		.lease_fd = -1,
+		.crash_signs.cwd_fd = -1,
 	};
 }
 
@@ -33,6 +33,7 @@ void jvm_link_deinit(struct jvm_link *link)
 {
 	closep(&link->tmp_fd);
 	closep(&link->lease_fd);
+	closep(&link->crash_signs.cwd_fd);
 }
 
 const struct jvm_engine_ops *jvm_link_engine(const struct jvm_link *link)
@@ -155,6 +156,8 @@ static int probe(struct jvm_link *link, struct error *err)
 	if (r < 0)
 		return r;
 	str_copy(link->state.memory.library, SETTINGS_PATH_SIZE, link->facts.library);
+	if (!link->injected_at)
+		crash_signs_prepare(&link->crash_signs, link->process);
 	if (link->tmp_fd < 0 && (link->tmp_fd = process_resolve(link->process, "/tmp")) < 0)
 		return error_set(err, -link->tmp_fd,
 				 "cannot open the JVM's /tmp, which attach needs");
@@ -314,7 +317,10 @@ static void judge_survival(struct jvm_link *link, const struct jvm_turn *turn, b
 	if (link->judged || !link->injected_at)
 		return;
 	bool young = clock_monotonic() - link->injected_at <= CRASH_WINDOW;
-	link->judged = !young || (ended && link->died);
+	const struct crash_signs *signs = &link->crash_signs;
+	bool crashed = ended && (crash_signs_found(signs, link->tmp_fd, link->facts.ns_pid) ||
+				 (link->died && signs->report_elsewhere));
+	link->judged = !young || crashed;
 	if (young && link->judged)
 		crashes_add(link->state_fd, turn->service);
 	else if (link->judged)

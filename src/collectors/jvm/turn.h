@@ -2,6 +2,7 @@
 // read the finished one. A turn blocks, so it runs on a worker.
 #pragma once
 
+#include "collectors/jvm/crashes.h"
 #include "collectors/jvm/probe.h"
 #include "collectors/jvm/recording.h"
 #include "collectors/jvm/rotation.h"
@@ -14,6 +15,7 @@ struct jvm_link {
 	struct jvm_facts facts;
 	int tmp_fd; // the JVM's /tmp; held so that it can be read after the JVM has ended
 	int lease_fd;
+	struct crash_signs crash_signs;
 	struct rotation_state state;
 	bool ignored_wake; // it may have answered with a thread dump, so it is not asked again
 
