@@ -1,12 +1,13 @@
 """What the tests of JVM profiling share."""
 
 import os
+import socket
 import subprocess
 from pathlib import Path
 
 import ingest
 from native import SAMPLERS
-from running import JAVA, thread_cpu_ns
+from running import thread_cpu_ns
 from support import STOKER, total, wait_until
 
 LIBRARY = STOKER.with_name("libasyncProfiler.so")
@@ -50,9 +51,16 @@ def was_attached(jvm):
     return "Attach Listener" in thread_cpu_ns(jvm.pid)
 
 
-def jcmd(jvm, *words):
-    command = Path(JAVA).resolve().with_name("jcmd"), "-J-Xmx32m", str(jvm.pid), *words
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def jcmd(jvm, command):
+    """Ask through the open attach socket. The JDK's jcmd does not find one in a private /tmp."""
+    with socket.socket(socket.AF_UNIX) as attach:
+        attach.settimeout(60)
+        attach.connect(str(tmp_of(jvm) / f".java_pid{jvm.pid}"))
+        attach.sendall("\0".join(["1", "jcmd", command, "", "", ""]).encode())
+        with attach.makefile() as reply:
+            status, _, text = reply.read().partition("\n")
+    assert status == "0", text
+    return text
 
 
 def flight_recordings(jvm):

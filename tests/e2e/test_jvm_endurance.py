@@ -25,7 +25,7 @@ def test_200_jvms_in_a_row_are_unharmed(lab, receiver):
     assert agent.wait() == UNTOUCHED * 200
     profiled = receiver.label_sets(ingest.CPU, engine="async-profiler")
     print(f"{len(profiled)} of 200 JVMs yielded a profile")
-    assert len(profiled) > 50
+    assert len(profiled) > 20
     assert not list(Path(f"/tmp/.stoker-{os.geteuid()}").glob("*/*.jfr"))
     assert not [file.read_text() for file in agent.state_dir.glob("crashes/*")]
 

@@ -1,0 +1,308 @@
+"""JVMs that attach could hurt, and agents and folders that fail under a JVM."""
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import uuid
+from pathlib import Path
+
+import pytest
+from jvms import (
+    UNTOUCHED,
+    build_library,
+    flight_recordings,
+    is_recording,
+    java_with_own_tmp,
+    mapped_profilers,
+    profile,
+    tmp_of,
+    wait_for_more_work,
+    wait_until_outside,
+    was_attached,
+)
+from support import wait_until
+
+ENGINES = "async-profiler", "jfr"
+NO_ATTACH = "-XX:+DisableAttachMechanism"
+
+
+@pytest.fixture
+def new_cgroup(root, lab):
+    """Moves a JVM to a new cgroup below our own, and returns the one of these files that it has."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    folders = []
+
+    def move(jvm, controller, v1_file, v2_file):
+        mount, name = (controller, v1_file) if controller in own else ("", v2_file)
+        folder = Path("/sys/fs/cgroup", mount, own.get(mount, "/")[1:], f"test-{uuid.uuid4().hex}")
+        with contextlib.suppress(OSError):
+            folder.mkdir()
+            folders.append(folder)
+        if not (folder / name).exists():
+            pytest.skip(f"cannot make a {controller} cgroup")
+        (folder / "cgroup.procs").write_text(str(jvm.pid))
+        return folder / name
+
+    yield move
+    for folder in folders:
+        # On cgroup v1 a frozen process cannot be killed.
+        for state in folder.glob("freezer.state"):
+            state.write_text("THAWED")
+    lab.close()
+    for folder in folders:
+        folder.rmdir()
+
+
+def wait_until_recording_ends(jvm, engine):
+    recording = flight_recordings if engine == "jfr" else is_recording
+    wait_until(lambda: not recording(jvm), "the recording to end")
+
+
+def wait_for_reason(agent, jvm, words):
+    wait_until(lambda: words in (agent.wait_for_target(jvm.pid)["reason"] or ""), words)
+
+
+@pytest.mark.parametrize(
+    ("args", "env"),
+    [
+        ([], {"JAVA_TOOL_OPTIONS": NO_ATTACH}),
+        ([], {"_JAVA_OPTIONS": NO_ATTACH}),
+        ([], {"JDK_JAVA_OPTIONS": "@options"}),
+        (["@options"], {}),
+        (["-XX:VMOptionsFile=options"], {}),
+    ],
+    ids=["JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS", "JDK_JAVA_OPTIONS", "argfile", "VMOptionsFile"],
+)
+def test_attach_disabled_out_of_sight_gives_no_thread_dump(lab, receiver, builds, args, env):
+    Path("options").write_text(f"-Xss1m\n{NO_ATTACH}\n")
+    jvm = lab.java("-XX:+PerfDisableSharedMem", *args, "Spin", env=env)
+    before = jvm.output()
+    agent = profile(lab, jvm, receiver)
+    assert "DisableAttachMechanism" in wait_until_outside(agent, jvm, builds)
+    assert jvm.finish() == before + "done\n"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_expired_lease_is_taken_over_for_good(lab, receiver, engine):
+    jvm = lab.java("Spin")
+    first = profile(lab, jvm, receiver, f"--jvm-engine={engine}", "--service=first")
+    wait_for_more_work(receiver)
+    first.signal(signal.SIGSTOP)
+    second = profile(lab, jvm, receiver, f"--jvm-engine={engine}", "--service=second")
+    wait_for_more_work(receiver, service_name="second")
+    drops = second.status()["drops"]
+
+    first.signal(signal.SIGCONT)
+    assert "another stoker" in first.wait_for_target(jvm.pid, state="skipped")["reason"]
+    first.stop()
+    for _ in range(2):
+        wait_for_more_work(receiver, service_name="second")
+    assert second.status()["drops"] == drops
+    assert "had ended" not in second.output()
+    assert jvm.finish() == UNTOUCHED
+
+
+SLOW_LIBRARY = """
+#include <unistd.h>
+
+int Agent_OnAttach(void *vm, char *options, void *reserved)
+{
+    while (access("go", F_OK) != 0)
+        usleep(10000);
+    return 0;
+}
+"""
+
+
+def test_at_most_two_first_attaches_run_at_once(lab, tmp_path):
+    slow = build_library(tmp_path / "slow.so", SLOW_LIBRARY)
+    jvms = [lab.java("Blocked", "0") for _ in range(4)]
+    agent = lab.agent(*(f"--pid={jvm.pid}" for jvm in jvms), "--jvm-library", slow)
+
+    def two_wait():
+        reasons = [target["reason"] or "" for target in agent.targets().values()]
+        return sum("being attached first" in reason for reason in reasons) == 2
+
+    wait_until(lambda: sum(bool(mapped_profilers(jvm)) for jvm in jvms) >= 2, "two attaches")
+    wait_until(two_wait, "the others to wait")
+    assert sum(map(was_attached, jvms)) == 2
+    Path("go").touch()
+    wait_until(lambda: all(map(mapped_profilers, jvms)), "the others' turn")
+
+
+def test_jvm_near_its_memory_limit_is_not_attached(lab, receiver, builds, new_cgroup):
+    jvm = lab.java("Spin")
+    limit = new_cgroup(jvm, "memory", "memory.limit_in_bytes", "memory.max")
+    limit.write_text("60000000")
+    agent = profile(lab, jvm, receiver, "--interval=200ms")
+    assert "memory limit" in wait_until_outside(agent, jvm, builds)
+    agent.wait_windows(2)
+    assert not was_attached(jvm)
+
+    limit.write_text("500000000")
+    wait_for_more_work(receiver, engine="async-profiler")
+    assert jvm.finish() == UNTOUCHED
+
+
+def test_exit_during_attach_is_not_taken_for_a_crash(lab, tmp_path):
+    slow = build_library(tmp_path / "slow.so", SLOW_LIBRARY)
+    jvm = lab.java("Spin")
+    agent = lab.agent("--pid", jvm.pid, "--jvm-library", slow)
+    wait_until(lambda: mapped_profilers(jvm), "the attach")
+    assert jvm.finish() == UNTOUCHED
+    agent.wait(1)
+    assert not list(agent.state_dir.glob("crashes/*"))
+
+
+@pytest.mark.parametrize(
+    ("engine", "option", "death"),
+    [
+        ("auto", "-Xss1m", signal.SIGKILL),
+        ("auto", "-XX:-CreateCoredumpOnCrash", signal.SIGSEGV),
+        pytest.param("jfr", "-Djava.io.tmpdir=.", signal.SIGKILL, marks=pytest.mark.full),
+    ],
+    ids=["killed", "crashed", "killed-with-jfr-in-memory"],
+)
+def test_service_that_keeps_dying_is_no_longer_attached(pid_namespace, lab, engine, option, death):
+    def start(service):
+        return lab.java(option, "Blocked", "0", env={"OTEL_SERVICE_NAME": service})
+
+    def refused(agent):
+        wait_for_reason(agent, spared, "3 JVMs of this service died")
+        return not was_attached(spared)
+
+    args = "--pgrep=Blocked 0$", "--discovery-interval=20ms", f"--jvm-engine={engine}"
+    first = lab.agent(*args)
+    for _ in range(3):
+        jvm = start("fragile")
+        first.wait_for_target(jvm.pid, state="profiling")
+        jvm.signal(death)
+        jvm.process.wait(60)
+        first.wait_for_pids()
+    spared = start("fragile")
+    assert refused(first)
+    first.kill()
+
+    second = lab.agent(*args, "--state-dir", first.state_dir)
+    second.state_dir = first.state_dir
+    assert refused(second)
+    second.wait_for_target(start("sturdy").pid, state="profiling")
+
+
+def test_jvm_in_a_frozen_cgroup_delays_nobody(lab, receiver, new_cgroup):
+    frozen = lab.java("Spin", env={"OTEL_SERVICE_NAME": "frozen"})
+    lively = lab.java("Spin", env={"OTEL_SERVICE_NAME": "lively"})
+    state = new_cgroup(frozen, "freezer", "freezer.state", "cgroup.freeze")
+    freeze, thaw = ("FROZEN", "THAWED") if state.name == "freezer.state" else "10"
+    agent = profile(lab, lively, receiver, "--pid", frozen.pid)
+    wait_for_more_work(receiver, service_name="frozen")
+    state.write_text(freeze)
+    for _ in range(3):
+        wait_for_more_work(receiver, service_name="lively")
+    wait_for_reason(agent, frozen, "stopped or frozen")
+
+    state.write_text(thaw)
+    agent.wait_for_target(frozen.pid, state="profiling")
+    wait_for_more_work(receiver, service_name="frozen")
+    assert frozen.finish() == UNTOUCHED
+
+
+def test_flight_recording_ends_by_itself_and_a_new_agent_resumes(root, lab, receiver):
+    jvm = java_with_own_tmp(lab, "4g", "Spin")
+    first = profile(lab, jvm, receiver, "--jvm-engine=jfr")
+    wait_for_more_work(receiver)
+    assert flight_recordings(jvm)
+    first.kill()
+    wait_until_recording_ends(jvm, "jfr")
+
+    second = profile(lab, jvm, receiver, "--jvm-engine=jfr", "--service=second")
+    wait_for_more_work(receiver, service_name="second")
+    second.stop()
+    assert not list(tmp_of(jvm).rglob("*.jfr"))
+    assert jvm.finish() == UNTOUCHED
+
+
+# Flight Recorder stays in memory when /tmp is small.
+SETUPS = pytest.mark.parametrize(
+    ("engine", "size"),
+    [("async-profiler", "40m"), ("jfr", "40m"), pytest.param("jfr", "4g", marks=pytest.mark.full)],
+    ids=["async-profiler", "jfr-memory", "jfr-disk"],
+)
+
+
+@pytest.mark.full
+@SETUPS
+def test_twenty_restarts_leave_no_more_than_one(root, lab, receiver, engine, size):
+    jvm = java_with_own_tmp(lab, size, "Blocked", "0")
+    left, files = [], []
+    for _ in range(20):
+        agent = profile(lab, jvm, receiver, f"--jvm-engine={engine}", "--interval=1h")
+        agent.wait_for_target(jvm.pid, state="profiling")
+        agent.kill()
+        left.append(list(tmp_of(jvm).rglob("*")))
+        files.append([path for path in left[-1] if not path.is_dir()])
+    assert len(files[-1]) <= len(files[0]), files[-1]
+    # The JDK makes one folder of its own when it first writes out a recording.
+    assert len(left[-1]) <= len(left[1]), left[-1]
+    if engine == "jfr":
+        assert len(flight_recordings(jvm)) == 1
+    assert jvm.finish() == "ready\n"
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_full_tmp_is_survived(root, lab, receiver, engine):
+    jvm = java_with_own_tmp(lab, "40m", "Spin")
+    agent = profile(lab, jvm, receiver, f"--jvm-engine={engine}")
+    wait_for_more_work(receiver)
+    ballast = tmp_of(jvm) / "ballast"
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        ballast.write_bytes(bytes(40 << 20))
+    wait_for_reason(agent, jvm, "too full")
+    agent.wait_windows(2)
+    ballast.unlink()
+    agent.wait_for_target(jvm.pid, state="profiling")
+    wait_for_more_work(receiver)
+    agent.stop()
+    wait_until_recording_ends(jvm, engine)
+    assert jvm.finish() == UNTOUCHED
+
+
+@SETUPS
+def test_emptied_tmp_is_survived(root, lab, receiver, engine, size):
+    jvm = java_with_own_tmp(lab, size, "Spin")
+    agent = profile(lab, jvm, receiver, f"--jvm-engine={engine}", "--interval=1s")
+    wait_for_more_work(receiver)
+    for entry in tmp_of(jvm).iterdir():
+        if entry.is_socket():
+            entry.unlink()
+        elif not lab.classes.is_relative_to(Path("/tmp", entry.name)):
+            shutil.rmtree(entry)
+    wait_until(lambda: agent.status()["drops"]["recording_lost"], "the loss to be counted")
+    wait_for_more_work(receiver)
+    agent.wait_windows(1)
+    output = jvm.output()
+    agent.wait_windows(2)
+    agent.stop()
+    assert not list(tmp_of(jvm).rglob("*.jfr"))
+    assert jvm.finish() == output + "done\n"
+    # The JDK itself complains, once, of the chunks that it had on disk.
+    lines = [line for line in output.splitlines() if size != "4g" or "][jfr" not in line]
+    assert lines == ["ready"]
+
+
+@pytest.mark.full
+def test_flight_recorder_leaves_the_disk_as_it_fills(root, lab, receiver):
+    def storages():
+        return {"memory" in file.name for file in tmp_of(jvm).rglob("*.jfr")}
+
+    jvm = java_with_own_tmp(lab, "1060m", "Spin")
+    agent = profile(lab, jvm, receiver, "--jvm-engine=jfr")
+    wait_for_more_work(receiver)
+    assert True not in storages()
+    (tmp_of(jvm) / "ballast").write_bytes(bytes(50 << 20))
+    wait_until(lambda: storages() == {True}, "no chunk to be left on disk")
+    wait_for_more_work(receiver)
+    assert "dropped" not in agent.stop()
+    assert jvm.finish() == UNTOUCHED
