@@ -278,7 +278,8 @@ def test_emptied_tmp_is_survived(root, lab, receiver, engine, size):
         if entry.is_socket():
             entry.unlink()
         elif not lab.classes.is_relative_to(Path("/tmp", entry.name)):
-            shutil.rmtree(entry)
+            # The JVM may be making files meanwhile.
+            shutil.rmtree(entry, ignore_errors=True)
     wait_until(lambda: agent.status()["drops"]["recording_lost"], "the loss to be counted")
     wait_for_more_work(receiver)
     agent.wait_windows(1)

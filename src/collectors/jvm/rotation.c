@@ -1,7 +1,9 @@
 #include "collectors/jvm/rotation.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -24,6 +26,12 @@ static int64_t timeout_seconds(const struct rotation *rotation)
 	return MAX(rotation->interval_ns * 5 / 2 / NS_PER_SEC, 2);
 }
 
+static bool has_file(const struct workspace *workspace, const char *name)
+{
+	struct stat st;
+	return fstatat(workspace->fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 static int start_next(struct rotation *rotation, const struct jvm_access *access, struct error *err)
 {
 	// A new name each time, so that no recording overwrites one that is still being read.
@@ -36,10 +44,12 @@ static int start_next(struct rotation *rotation, const struct jvm_access *access
 		r = rotation->engine->start(access, &plan, err);
 	rotation->report.cut_short = r == -ECONNRESET;
 	// A JVM that did not answer in time will still run the command.
-	if (r == 0 || r == -ETIMEDOUT)
+	if (r == 0 || r == -ETIMEDOUT) {
 		str_copy(rotation->report.state.recording, WORKSPACE_NAME_SIZE, plan.name);
-	else
+		rotation->report.state.had_file = has_file(access->workspace, plan.name);
+	} else {
 		unlinkat(access->workspace->fd, plan.name, 0);
+	}
 	return r;
 }
 
@@ -88,6 +98,9 @@ static int rotate(struct rotation *rotation, const struct jvm_access *access, st
 	struct recording_list old = { .count = *ours != '\0' };
 	str_copy(old.names[0], WORKSPACE_NAME_SIZE, ours);
 	workspace_list_recordings(access->workspace, &old);
+	// Flight Recorder would write the file anew, without the chunks that went with it.
+	bool removed =
+		*ours && rotation->report.state.had_file && !has_file(access->workspace, ours);
 
 	bool starts = rotation->engine && !rotation->ended;
 	bool starts_first = starts && rotation->engine->overlaps &&
@@ -98,6 +111,7 @@ static int rotate(struct rotation *rotation, const struct jvm_access *access, st
 	int r = rotation->ended ? 0 : stop_all(rotation, access, &old, ours, err);
 	if (r < 0)
 		return r;
+	rotation->report.vanished = removed;
 	if (str_eq(running, ours))
 		*running = '\0';
 	if (starts && !starts_first)

@@ -9,6 +9,7 @@
 struct rotation_state {
 	struct engine_memory memory;
 	char recording[WORKSPACE_NAME_SIZE]; // ours that is running, or ""
+	bool had_file;			     // when it started
 };
 
 struct rotation_report {
