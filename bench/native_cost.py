@@ -191,9 +191,8 @@ def measure(bench: Bench) -> bool:
     print(f"| The agent's CPU a sample | {cost.agent_us:.1f} µs |")
     print(f"| stoker over {bench.seconds} s, with start-up and BPF | {cost.total_seconds:.3f} s |")
     print(f"| `perf record --call-graph dwarf` and `perf script` | {perf:.3f} s |")
-    print(
-        f"| RSS, its peak, and BPF maps | {cost.rss_mb:.1f}, {cost.peak_mb:.1f}, {cost.maps_mb:.1f} MB |"
-    )
+    memory = ", ".join(f"{mb:.1f}" for mb in (cost.rss_mb, cost.peak_mb, cost.maps_mb))
+    print(f"| RSS, its peak, and BPF maps | {memory} MB |")
 
     per_sample = (cost.bpf_us + cost.agent_us) / statistics.mean(empty)
     targets = [

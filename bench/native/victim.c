@@ -56,21 +56,21 @@ __attribute__((noinline)) static void leaf(void)
 }
 
 // Each level has locals, and some choose between two callees, so that stacks differ.
-#define LEVEL(name, left, right)                                  \
+#define LEVEL(name, callee)                                       \
 	__attribute__((noinline)) static void name(void)          \
 	{                                                         \
 		volatile char locals[96];                         \
 		locals[0] = (char)(sink >> (32 + __LINE__ % 24)); \
-		(locals[0] & 1 ? (left) : (right))();             \
+		(callee)();                                       \
 		locals[1] = locals[0];                            \
 	}
-#define FIVE_LEVELS(name, next)               \
-	LEVEL(name##_5a, next, next)          \
-	LEVEL(name##_5b, next, next)          \
-	LEVEL(name##_4, name##_5a, name##_5b) \
-	LEVEL(name##_3, name##_4, name##_4)   \
-	LEVEL(name##_2, name##_3, name##_3)   \
-	LEVEL(name, name##_2, name##_2)
+#define FIVE_LEVELS(name, next)                                \
+	LEVEL(name##_5a, next)                                 \
+	LEVEL(name##_5b, next)                                 \
+	LEVEL(name##_4, locals[0] & 1 ? name##_5a : name##_5b) \
+	LEVEL(name##_3, name##_4)                              \
+	LEVEL(name##_2, name##_3)                              \
+	LEVEL(name, name##_2)
 FIVE_LEVELS(encode, leaf)
 FIVE_LEVELS(render, encode)
 FIVE_LEVELS(query, render)

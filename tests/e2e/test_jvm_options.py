@@ -15,12 +15,11 @@ def record(lab, receiver):
     def run(type_id, frame, *options):
         jvm = lab.java("Workload", "600")
         agent = lab.agent("--pid", jvm.pid, "--server", receiver.url, "--interval=1s", *options)
-        wait_until(
-            lambda: (
-                sum(total(window.stacks, frame) > 0 for window in receiver.select(type_id)) >= 2
-            ),
-            frame,
-        )
+
+        def n_windows():
+            return sum(total(window.stacks, frame) > 0 for window in receiver.select(type_id))
+
+        wait_until(lambda: n_windows() >= 2, frame)
         agent.stop()
         return receiver.stacks(type_id)
 

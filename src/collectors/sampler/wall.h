@@ -15,7 +15,7 @@ void wall_end(struct subject *subject);
 
 /** Credit a thread with n_ticks intervals. */
 void wall_see_thread(struct subject *subject, struct sampling_tools *tools,
-		     const struct thread_view *thread, int64_t n_ticks);
+		     const struct thread_view *view, int64_t n_ticks);
 /** The same for all threads, where the sampler cannot list them. */
 void wall_see_all_threads(struct subject *subject, struct sampling_tools *tools, int64_t n_ticks);
 /** Forget the threads that have not been seen since the last call. */
