@@ -170,7 +170,10 @@ def test_special_stacks(guest, engine, mode):
     if (guest.kernel, mode) != ("arm64", "fork"):
         check_whole(holding(samples, MODES[mode]))
     if mode == "signal":
-        assert all("run_signal" in frames for frames in holding(samples, "on_signal"))
+        # The few that may be cut are counted above.
+        handled = holding(samples, "on_signal")
+        astray = {frames: n for frames, n in handled.items() if "run_signal" not in frames}
+        assert all(frames[0] == "[truncated]" for frames in astray), describe(astray)
     if mode == "syscalls":
         assert "sys_getrandom" in describe(samples)
 
