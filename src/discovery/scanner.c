@@ -306,14 +306,16 @@ static void hold_process(struct scanner *scanner, struct entry *entry)
 		return;
 
 	CLEANUP(closep) int proc_fd = open_unchanged(entry);
-	if (proc_fd < 0 || process_create(entry->pid, proc_fd, &entry->stat, &entry->process) < 0) {
+	struct process *process;
+	if (proc_fd < 0 || process_create(entry->pid, proc_fd, &entry->stat, &process) < 0) {
 		entry->next_look = 0;
 		return;
 	}
 	const struct entry *self = find_entry(scanner, scanner->self);
-	entry->process->awaits_exec = self && entry->stat.parent == self->pid &&
-				      entry->stat.image == self->stat.image &&
-				      str_eq(entry->stat.name, self->stat.name);
+	entry->process = process;
+	process->awaits_exec = self && entry->stat.parent == self->pid &&
+			       entry->stat.image == self->stat.image &&
+			       str_eq(entry->stat.name, self->stat.name);
 	entry->detected_at_size = entry->stat.virtual_size;
 	scanner->changed = true;
 }
