@@ -16,7 +16,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from processes import ROOT, reap
+
 PEERS = ROOT / "build" / "bench"
 CONVERTER_VERSION = "4.5"
 TINY_RECORDING = ROOT / "tests" / "recordings" / "ap45-jdk11-alloc-live.jfr.gz"
@@ -79,12 +80,7 @@ def run(argv: list[str], output: Path) -> float:
     if output.is_file():
         output.unlink()
     with output.open("wb") as out:
-        child = subprocess.Popen(argv, stdout=out, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        sys.exit(f"{' '.join(argv)} failed with status {child.returncode}")
-    return usage.ru_utime + usage.ru_stime
+        return reap(subprocess.Popen(argv, stdout=out, stderr=subprocess.DEVNULL))
 
 
 def inspect(job: Job, scratch: Path) -> None:

@@ -31,6 +31,7 @@ from processes import (
     agent_on,
     ask_number,
     cpu_seconds,
+    reap,
     report_targets,
     started,
     status_mb,
@@ -96,14 +97,6 @@ def sum_fdinfo(pid: int, kind: str, key: str) -> int:
             if f"{kind}_id" in fields and key in fields:
                 values[fields[f"{kind}_id"]] = int(fields[key])
     return sum(values.values())
-
-
-def reap(process: Process) -> float:
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{process.args!r} failed with status {process.returncode}")
-    return usage.ru_utime + usage.ru_stime
 
 
 def stall_us(bench: Bench, mode: str) -> float:

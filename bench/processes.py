@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,6 +37,15 @@ def agent_on(stoker: Path, scratch: Path, pid: int, *args: str) -> Iterator[Proc
                 break
             time.sleep(0.05)
         yield agent
+
+
+def reap(process: Process) -> float:
+    """Wait for a successful end, and return user plus system seconds."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{process.args!r} failed with status {process.returncode}")
+    return usage.ru_utime + usage.ru_stime
 
 
 def ask_number(process: Process) -> float:

@@ -38,6 +38,15 @@ int file_read_all(int dir_fd, const char *path, struct buf *buf)
 	return fd < 0 ? error_code(errno) : fd_read_all(fd, buf);
 }
 
+DIR *dir_open_at(int dir_fd, const char *path)
+{
+	CLEANUP(closep) int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	if (dir)
+		TAKE_FD(fd);
+	return dir;
+}
+
 int make_dirs(const char *path, mode_t mode, struct error *err)
 {
 	CLEANUP(freep) char *prefix = strdup(path);

@@ -6,9 +6,8 @@
 #include <sys/sysmacros.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "discovery/procfs.h"
-
-DEFINE_CLEANUP(FILE *, fclose)
 
 static bool take_number(char **next, int base, char separator, uint64_t *ret)
 {

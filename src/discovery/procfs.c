@@ -143,11 +143,9 @@ int proc_read_status(int proc_fd, struct proc_status *ret)
 
 bool proc_has_thread(int proc_fd, const char *name)
 {
-	CLEANUP(closep) int tasks_fd = openat(proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *tasks = tasks_fd < 0 ? NULL : fdopendir(tasks_fd);
+	CLEANUP(closedirp) DIR *tasks = dir_open_at(proc_fd, "task");
 	if (!tasks)
 		return false;
-	TAKE_FD(tasks_fd);
 	bool found = false;
 	const struct dirent *task;
 	for (int n = 0; !found && n < PROC_MAX_THREADS && (task = readdir(tasks)); n++) {
@@ -157,7 +155,6 @@ bool proc_has_thread(int proc_fd, const char *name)
 		struct proc_stat stat;
 		found = fd >= 0 && proc_read_stat(fd, &stat) == 0 && str_eq(stat.name, name);
 	}
-	closedir(tasks);
 	return found;
 }
 

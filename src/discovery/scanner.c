@@ -5,14 +5,13 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "base/work.h"
 
 // A process that stays the same is looked at after a quarter of that time, up to this many scans.
 #define MAX_SCANS_BETWEEN_LOOKS 10
 #define MAX_ANCESTRY 1024
-
-DEFINE_CLEANUP(DIR *, closedir)
 
 /** What is known of one pid, selected or not. */
 struct entry {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/array.h"
+#include "base/file.h"
 #include "base/intern.h"
 #include "base/text.h"
 #include "symbols/demangle.h"
@@ -17,8 +18,6 @@
 #define MAX_HIDDEN 64
 // Every so many names, one is stored whole.
 #define RUN_LENGTH 16
-
-DEFINE_CLEANUP(FILE *, fclose)
 
 struct __attribute__((packed, aligned(4))) record {
 	uint64_t address;

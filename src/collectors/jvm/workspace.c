@@ -207,17 +207,14 @@ bool workspace_find_library(uid_t uid, const char *mapped, char path[static SETT
 static void for_each_entry(int dir_fd, void (*visit)(int dir_fd, const char *name, void *context),
 			   void *context)
 {
-	CLEANUP(closep) int fd = open_folder(dir_fd, ".");
-	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+	CLEANUP(closedirp) DIR *dir = dir_open_at(dir_fd, ".");
 	if (!dir)
 		return;
-	TAKE_FD(fd);
 	const struct dirent *entry;
 	for (int n = 0; n < MAX_FOLDER_ENTRIES && (entry = readdir(dir)); n++) {
 		if (entry->d_name[0] != '.')
 			visit(dir_fd, entry->d_name, context);
 	}
-	closedir(dir);
 }
 
 static void note_recording(int dir_fd, const char *name, void *context)

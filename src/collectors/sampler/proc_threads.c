@@ -32,8 +32,6 @@ struct proc_threads {
 // Reading an open file again costs far less than opening it. This counts for all processes.
 static _Thread_local size_t n_kept_open;
 
-DEFINE_CLEANUP(DIR *, closedir)
-
 /** What has ended is missing or cannot be read, depending on the moment. */
 static int proc_error(int errnum)
 {
@@ -42,11 +40,9 @@ static int proc_error(int errnum)
 
 int proc_for_each_thread(int proc_fd, int (*visit)(pid_t tid, void *context), void *context)
 {
-	CLEANUP(closep) int fd = openat(proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	CLEANUP(closedirp) DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+	CLEANUP(closedirp) DIR *tasks = dir_open_at(proc_fd, "task");
 	if (!tasks)
 		return proc_error(errno);
-	TAKE_FD(fd);
 	const struct dirent *task;
 	for (int n = 0; n < PROC_MAX_THREADS && (task = readdir(tasks));) {
 		pid_t tid = (pid_t)strtol(task->d_name, NULL, 10);

@@ -37,8 +37,6 @@ struct listing {
 	int64_t bytes;
 };
 
-DEFINE_CLEANUP(DIR *, closedir)
-
 static void draft_deinit(struct draft *draft)
 {
 	if (*draft->name)
